@@ -1,13 +1,16 @@
 """The containers that travel through the engine: batches, ragged and sparse arrays."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 _ALIGNMENT = 64
 _WORTH_ALIGNING_BYTES = 64 << 10
+_WIDEST_LISTED_MASK = 128
 
 
 class Batch(NamedTuple):
@@ -61,13 +64,7 @@ class Ragged:
     def pad(self, rows: np.ndarray, width: int, fill: Any = 0) -> tuple[np.ndarray, np.ndarray]:
         """Returns the rows as `[rows, width, ...]`, cut or filled, and the mask of real places."""
         starts = self.offsets[rows]
-        steps = np.arange(width)
-        mask = steps < (self.offsets[rows + 1] - starts)[:, None]
-        if not len(self.values):
-            return np.full(mask.shape + self.values.shape[1:], fill, self.values.dtype), mask
-        padded = self.values.take(starts[:, None] + steps, axis=0, mode="clip")
-        padded[~mask] = fill
-        return padded, mask
+        return pad_runs(self.values, starts, self.offsets[rows + 1] - starts, width, fill)
 
 
 def bytes_of(array: np.ndarray) -> int:
@@ -89,19 +86,47 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`array[rows]`, in memory that TensorFlow can take over without copying it again.
-
-    That needs an alignment which NumPy doesn't give by itself. Row -1 is some row.
-    """
+    """`array[rows]`, in memory that TensorFlow can take over. Row -1 is some row."""
     if not array.flags.c_contiguous:
         return array[rows]  # `take` would first copy all of it.
     shape = (*rows.shape, *array.shape[1:])
-    if (size := math.prod(shape) * array.itemsize) < _WORTH_ALIGNING_BYTES:
+    if math.prod(shape) * array.itemsize < _WORTH_ALIGNING_BYTES:
         return array.take(rows, axis=0)
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    taken = memory[start : start + size].view(array.dtype).reshape(shape)
-    return array.take(rows, axis=0, out=taken, mode="clip")  # "raise" would buffer `out`.
+    # Without mode="clip", NumPy would fill a buffer first.
+    return array.take(rows, axis=0, out=_aligned(shape, array.dtype), mode="clip")
+
+
+def take_runs(array: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
+    """`array[start : start + length]` for each start, which must have room."""
+    run_bytes = length * array[:1].nbytes
+    if not (run_bytes and array.flags.c_contiguous) or array.dtype.hasobject:
+        return np.moveaxis(sliding_window_view(array, length, axis=0), -1, 1)[starts]
+    if len(starts) * run_bytes >= _WORTH_ALIGNING_BYTES:
+        # Slower than what follows, but that can't align its result, so TensorFlow would copy it.
+        return take_rows(array, starts[:, None] + np.arange(length))
+    runs = np.ndarray(len(array) - length + 1, f"V{run_bytes}", array, strides=run_bytes // length)
+    return runs[starts].view(array.dtype).reshape(len(starts), length, *array.shape[1:])
+
+
+def pad_runs(
+    array: np.ndarray, starts: np.ndarray, lengths: np.ndarray, width: int, fill: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Runs of unequal length as `[runs, width, ...]`, cut or filled, and the mask of real places.
+
+    Places before the array's start hold anything at all.
+    """
+    if width <= _WIDEST_LISTED_MASK:
+        mask = _masks_by_length(width).take(lengths, axis=0, mode="clip")
+    else:
+        mask = np.arange(width) < lengths[:, None]
+    if not len(array):
+        return np.full(mask.shape + array.shape[1:], fill, array.dtype), mask
+    if starts.min(initial=0) >= 0 and starts.max(initial=0) + width <= len(array):
+        padded = take_runs(array, starts, width)
+    else:
+        padded = array.take(starts[:, None] + np.arange(width), axis=0, mode="clip")
+    padded[~mask] = fill
+    return padded, mask
 
 
 def clear_rows(array: np.ndarray, rows: np.ndarray) -> None:
@@ -109,3 +134,17 @@ def clear_rows(array: np.ndarray, rows: np.ndarray) -> None:
     if array.size:
         items = array.reshape(len(array), -1).view((np.void, array[:1].nbytes))
         items[:, 0][np.flatnonzero(rows)] = np.zeros((), items.dtype)
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """`np.empty`, at an address that spares TensorFlow a copy. NumPy's own seldom are."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+@functools.cache
+def _masks_by_length(width: int) -> np.ndarray:
+    """Comparing is slow where rows are short, so their masks are looked up."""
+    return np.tri(width + 1, width, -1, bool)

@@ -16,7 +16,8 @@ from keras_datamodule.engine import blocks
 from keras_datamodule.engine.arrays import SparseArray, bytes_of
 from keras_datamodule.engine.examples import Examples, Selection, at
 from keras_datamodule.engine.exit_guard import guarded
-from keras_datamodule.engine.feed import as_written, pack
+from keras_datamodule.engine.fast_datasets import FlatMap, as_written
+from keras_datamodule.engine.feed import pack
 from keras_datamodule.engine.plan import Plan
 
 _GATHER_THREADS = 2
@@ -47,9 +48,7 @@ class StoredFeed:
     def epoch(self, epoch: tf.Tensor, start: tf.Tensor) -> tf.data.Dataset:
         """The batches of an epoch, from step `start` on."""
         firsts = tf.data.Dataset.range(start, self.plan.steps, self._block)
-        load = as_written(lambda first: self._load(epoch, first))
-        loaded = firsts.map(load, _GATHER_THREADS, deterministic=True)
-        batches = loaded.flat_map(as_written(lambda block: block))
+        batches = FlatMap(firsts, lambda first: self._load(epoch, first), _GATHER_THREADS)
         return batches if self._is_dense else batches.map(as_written(self._assemble))
 
     def _load(self, epoch: tf.Tensor, first: tf.Tensor) -> tf.data.Dataset:

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Batch
-from keras_datamodule.engine.feed import as_written, unpack
+from keras_datamodule.engine.fast_datasets import as_written
+from keras_datamodule.engine.feed import unpack
 from keras_datamodule.errors import quote, suggest
 
 Label = str | None  # A key of a dict `y`, or None for the only label.

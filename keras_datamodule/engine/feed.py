@@ -9,10 +9,8 @@ from typing import Any, Protocol
 import tensorflow as tf
 
 from keras_datamodule.engine.arrays import Batch
+from keras_datamodule.engine.fast_datasets import FastIterating, FlatMap
 from keras_datamodule.engine.randomness import key_of
-
-# Our own graph code has no Python control flow, and AutoGraph takes long to find that out.
-as_written = tf.autograph.experimental.do_not_convert
 
 _FOREVER = 1 << 30  # Epochs.
 
@@ -138,12 +136,11 @@ class Tail:
     def _epochs(
         self, feed: Feed, epochs: tf.data.Dataset, first_epoch: Any = 0, first_step: Any = 0
     ) -> tf.data.Dataset:
-        @as_written
         def batches_of(epoch: tf.Tensor) -> tf.data.Dataset:
             start = tf.cast(tf.equal(epoch, first_epoch), tf.int64) * first_step
             return self._epoch(feed, epoch, start)
 
-        return epochs.flat_map(batches_of)
+        return FlatMap(epochs, batches_of)
 
     def _epoch(self, feed: Feed, epoch: tf.Tensor, start: Any = 0) -> tf.data.Dataset:
         # Seeded ops mix in the global seed, which may differ between workers and between runs.
@@ -176,15 +173,12 @@ class Tail:
         if not (feed.autotunes or self.transforms or self.augment):
             # The tuner's bookkeeping slows every batch, and a prefetch sizes itself without it.
             options.autotune.enabled = False
-        return batches.with_options(options)
+        return FastIterating(batches.with_options(options))
 
 
 def _lazily(make: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:
-    """The dataset of `make`, whose ops run on each pass, when its first element is asked for.
-
-    Every function in a pipeline costs each pass milliseconds to set up, so there are few.
-    """
-    return tf.data.Dataset.range(1).flat_map(as_written(lambda _: make()))
+    """The dataset of `make`, whose ops run on each pass, when its first element is asked for."""
+    return FlatMap(tf.data.Dataset.range(1), lambda _: make())
 
 
 def _checked(result: Any, function: Callable[..., Any]) -> Batch:

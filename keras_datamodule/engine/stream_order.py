@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_datamodule.engine.feed import as_written
+from keras_datamodule.engine.fast_datasets import as_written
 from keras_datamodule.engine.stream_parts import Block, Dataset
 
 _WINDOW = 1024

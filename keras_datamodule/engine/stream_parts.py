@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from keras_datamodule.engine.feed import as_written
+from keras_datamodule.engine.fast_datasets import as_written
 
 Dataset: TypeAlias = tf.data.Dataset
 Reader = Callable[[tf.Tensor], tf.data.Dataset]

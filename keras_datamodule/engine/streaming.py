@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from keras_datamodule.engine import sharding, stream_order
 from keras_datamodule.engine.arrays import offsets_of
-from keras_datamodule.engine.feed import as_written, pack, unpack
+from keras_datamodule.engine.fast_datasets import as_written
+from keras_datamodule.engine.feed import pack, unpack
 from keras_datamodule.engine.order import Sampling
 from keras_datamodule.engine.plan import Batching
 from keras_datamodule.engine.randomness import key_of

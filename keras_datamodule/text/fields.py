@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.arrays import Ragged, pad_runs
 from keras_datamodule.errors import DataError
 from keras_datamodule.features.text import check_room
 from keras_datamodule.features.tokenizer import Markers, Tokenizer
@@ -38,10 +38,8 @@ class Field:
         before, after = self.markers
         starts = texts.offsets[rows]
         ends = np.minimum(texts.offsets[rows + 1] - starts + len(before), width - len(after))
-        steps = np.arange(width)
-        mask = steps < (ends + len(after))[:, None]
-        ids = read_ids(texts.values, (starts - len(before))[:, None] + steps)
-        ids = np.where(mask, ids, self.tokenizer.pad_id)
+        pad_id = self.tokenizer.pad_id
+        ids, mask = pad_runs(texts.values, starts - len(before), ends + len(after), width, pad_id)
         if before:
             ids[:, : len(before)] = before
         for place, marker in enumerate(after):

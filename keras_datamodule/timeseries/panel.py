@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from keras_datamodule.engine.arrays import Batch, take_rows
+from keras_datamodule.engine.arrays import Batch, take_runs
 from keras_datamodule.engine.store import Part
 from keras_datamodule.features.scalers import Scaler
 from keras_datamodule.readers.dates import TimeFormat, Times
@@ -180,8 +179,8 @@ class Stretch:
         if patch and len(patch.stretches) == len(self.rows):
             return values[patch.rows]
         if not patch:
-            return _take_runs(values, self.rows, self.length)
-        taken = _take_runs(values, np.minimum(self.rows, len(values) - self.length), self.length)
+            return take_runs(values, self.rows, self.length)
+        taken = take_runs(values, np.minimum(self.rows, len(values) - self.length), self.length)
         taken[patch.stretches] = values[patch.rows]
         return taken
 
@@ -210,11 +209,3 @@ class Stretch:
             features = calendar_features(times.wall, fields)
             values[self.patch.stretches[absent[0]], absent[1], -features.shape[1] :] = features
         return values
-
-
-def _take_runs(values: np.ndarray, rows: np.ndarray, length: int) -> np.ndarray:
-    """`values[row : row + length]` for each row."""
-    if values.flags.c_contiguous:
-        # Indexing a view of all runs is a little faster, but TensorFlow would copy its result.
-        return take_rows(values, rows[:, None] + np.arange(length))
-    return np.moveaxis(sliding_window_view(values, length, axis=0), -1, 1)[rows]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from keras_datamodule.engine.arrays import clear_rows, take_rows
+from keras_datamodule.engine.arrays import clear_rows, pad_runs, take_rows, take_runs
 
 TABLE = np.arange(60_000, dtype="float32").reshape(-1, 3, 4)
 
@@ -26,3 +26,34 @@ def test_clear_rows_is_plain_assignment(array):
     clear_rows(ours, rows)
     expected[rows] = 0
     np.testing.assert_array_equal(ours, expected)
+
+
+@pytest.mark.parametrize("count", [0, 5, 3000], ids=["none", "few", "enough to align"])
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(50, dtype=np.uint8),
+        np.arange(350, dtype=np.float32).reshape(50, 7),
+        np.arange(350, dtype=np.float32).reshape(50, 7)[:, :2],
+        np.zeros((50, 0), np.float32),
+        np.array([b"%d" % i for i in range(50)], object),
+    ],
+    ids=["bytes", "rows", "some columns", "no columns", "strings"],
+)
+def test_runs_are_slices(array, count):
+    starts = np.arange(count)[::-1] * 19 % 39
+    expected = np.array([array[start : start + 12] for start in starts], array.dtype)
+    taken = take_runs(array, starts, 12)
+    np.testing.assert_array_equal(taken, expected.reshape(count, 12, *array.shape[1:]), strict=True)
+
+
+@pytest.mark.parametrize("width", [1, 4, 128, 129, 400])
+@pytest.mark.parametrize("last", [20, 295], ids=["inside", "at the end"])
+def test_padded_runs_are_slices_cut_or_filled(width, last):
+    values, starts, lengths = np.arange(300), np.array([7, 0, last, 9]), np.array([150, 0, 5, 2])
+    padded, mask = pad_runs(values, starts, lengths, width, -1)
+    expected = [
+        [*values[s : s + n], *[-1] * width][:width] for s, n in zip(starts, lengths, strict=True)
+    ]
+    assert padded.tolist() == expected
+    assert mask.tolist() == [[value != -1 for value in row] for row in expected]

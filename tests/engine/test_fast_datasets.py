@@ -1,0 +1,82 @@
+import collections
+import gc
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_datamodule.engine.fast_datasets import FastIterating, FlatMap
+
+Pair = collections.namedtuple("Pair", "left right")
+
+STRUCTURES = {
+    "a tensor": lambda i: i,
+    "unsorted keys": lambda i: ({"b": tf.range(i), "a": tf.as_string(i), "c": {"d": -i}}, i > 2),
+    "a tuple of one": lambda i: (i,),
+    "a named tuple": lambda i: Pair(i, -i),
+    "no label": lambda i: (i, None, tf.cast(i, tf.float32)),
+    "sparse": lambda i: {"s": tf.sparse.from_dense(tf.range(i + 1))},
+    "ragged": lambda i: tf.ragged.range([i, 1]),
+    "an unknown rank": lambda i: tf.io.parse_tensor(tf.io.serialize_tensor(i), tf.int64),
+}
+
+
+@pytest.mark.parametrize("make", STRUCTURES.values(), ids=STRUCTURES)
+def test_a_loop_gets_what_the_stock_iterator_gives(make):
+    stock = tf.data.Dataset.range(5).map(make)
+    ours = FastIterating(stock)
+    assert repr(list(ours)) == repr(list(stock))  # Types, key order, shapes and values.
+    assert (ours.element_spec, len(ours)) == (stock.element_spec, 5)
+
+
+def test_one_iterator_serves_python_and_graphs_in_turn():
+    iterator = iter(FastIterating(tf.data.Dataset.range(5).map(lambda i: {"x": i})))
+    taken = [
+        next(iterator),
+        tf.function(lambda given: next(given))(iterator),
+        tf.function(lambda: next(iterator))(),
+        iterator.get_next_as_optional().get_value(),
+        next(iterator),
+    ]
+    assert [int(element["x"]) for element in taken] == [0, 1, 2, 3, 4]
+    assert list(iterator) == []
+
+
+def test_a_loop_does_not_rebuild_the_structure_through_tensorflow(monkeypatch):
+    iterator = iter(FastIterating(tf.data.Dataset.range(3).map(lambda i: (i, i))))
+    monkeypatch.setattr(type(iterator), "_next_internal", None)
+    assert len(list(iterator)) == 3
+
+
+def test_a_failing_op_is_an_error_and_not_the_end():
+    failing = tf.data.Dataset.from_tensor_slices(["1", "x"]).map(tf.strings.to_number)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        list(FastIterating(failing))
+
+
+def test_options_and_checkpoints_pass_through(tmp_path):
+    options = tf.data.Options()
+    options.deterministic = False
+    dataset = FastIterating(tf.data.Dataset.range(4).with_options(options))
+    assert dataset.options().deterministic is False
+    first, second = iter(dataset), iter(dataset)
+    next(first)
+    tf.train.Checkpoint(at=second).read(tf.train.Checkpoint(at=first).write(f"{tmp_path}/at"))
+    assert list(map(int, second)) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+def test_nested_flat_maps_keep_order_captures_and_python_functions(threads):
+    offset = tf.constant(100, tf.int64)
+
+    def outer(i):
+        def inner(j):
+            square = tf.numpy_function(lambda n: n * n, [j], tf.int64)
+            return tf.data.Dataset.from_tensors({"i": i + offset, "j": square}).repeat(2)
+
+        return FlatMap(tf.data.Dataset.range(i), inner, threads)
+
+    dataset = FlatMap(tf.data.Dataset.range(5), outer).map(lambda element: element)
+    gc.collect()
+    expected = [{"i": 100 + i, "j": j * j} for i in range(5) for j in range(i) for _ in range(2)]
+    np.testing.assert_equal(list(dataset.as_numpy_iterator()), expected)
