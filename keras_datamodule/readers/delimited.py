@@ -24,7 +24,7 @@ from keras_datamodule.readers.rows import Rows, batches, cut_rows, place
 
 Hints = Callable[[str | None], dict[str, pl.DataType]]
 
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 4 << 20
 _HEAD_BYTES = 4 << 20
 _CACHED_BYTES = 256 << 10  # Several passes over this much cost little more than one.
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a]")
@@ -167,8 +167,11 @@ def _has_padding(text: bytes, separator: str) -> bool:
     for start in range(0, len(text), _CACHED_BYTES):
         data = np.frombuffer(text, np.uint8)[start : start + _CACHED_BYTES + 3]
         before, first, second, third = data[:-3], data[1:-2], data[2:-1], data[3:]
-        padded = (before <= ord('"')) | (before == ord(separator))  # A line end, space or quote.
-        padded &= (first == ord("0")) & (second - np.uint8(ord("0")) < 10)
+        padded = (first == ord("0")) & (second >= ord("0"))
+        if separator <= "," and not (padded & (before <= ord(","))).any():
+            continue  # Half the work of the exact test, and it clears most text.
+        padded &= (before <= ord('"')) | (before == ord(separator))  # A line end, space or quote.
+        padded &= second <= ord("9")
         if padded.any() and (third[padded] != ord(":")).any():  # "2020-01-01 08:00" is harmless.
             return True
     return False
