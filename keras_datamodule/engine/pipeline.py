@@ -60,15 +60,13 @@ class PipelineFeed:
         self.steps: int | None = None
         self._last_size: int | None = None
         if total > 0 and not padding.buckets:
-            shift = batching.shift or batching.size
-            rounded = math.floor if batching.drop_remainder else math.ceil
-            self.steps = max(rounded((self._kept - batching.size) / shift) + 1, rounded(0.5))
-            self._last_size = min(batching.size, self._kept - (self.steps - 1) * shift)
+            self.steps, sizes = batching.cut(self._kept)
             if not self.steps:
                 raise DataError(
                     f"The dataset has {self._kept} examples, too few for one whole batch. "
                     "Lower the batch size, or pass drop_remainder=False."
                 )
+            self._last_size = sizes[-1]
 
     def epoch(self, epoch: tf.Tensor, start: tf.Tensor) -> tf.data.Dataset:
         """The batches of an epoch, from step `start` on."""

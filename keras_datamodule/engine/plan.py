@@ -38,6 +38,31 @@ class Batching:
     shift: int | None = None
     shard: Shard = field(default_factory=Shard)
 
+    def cut(self, total: int) -> tuple[int, list[int]]:
+        """The number of batches of `total` examples, and their distinct sizes, the last last."""
+        rows = np.array(self.size)
+        full, last = self.cut_lanes(np.array(total), rows, rows)
+        return int(full + (last > 0)), [self.size] * bool(full) + [int(last)] * bool(last)
+
+    def cut_lanes(
+        self, totals: np.ndarray, rows: np.ndarray, unit: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each lane's whole batches of `rows`, and the rows of a last, short one; 0 for none.
+
+        `drop_remainder` drops what doesn't fill a `unit`.
+        """
+        stride = self.stride(rows)
+        full = np.maximum(0, (totals - rows) // stride + 1)
+        last = totals - full * stride
+        if self.drop_remainder:
+            last -= last % unit
+        is_new = (full == 0) | (last > rows - stride)  # Batches that overlap may have covered it.
+        return full, last * is_new
+
+    def stride(self, rows: np.ndarray) -> np.ndarray:
+        """How far each batch of so many rows starts after the one before."""
+        return np.minimum(self.shift or rows, rows)
+
 
 @dataclass(frozen=True)
 class Steps:
@@ -69,21 +94,17 @@ class Plan:
         self._buckets = buckets = examples.buckets
         self._grouped = buckets is not None and buckets.grouped
         self._rows = self._rows_by_lane()
-        # `drop_remainder` drops what doesn't fill a unit: the multiple, or else a whole batch.
         unit = np.full_like(self._rows, self._multiple) if self._multiple > 1 else self._rows
         if buckets is not None and self._grouped and batching.drop_remainder:
             self._buckets = buckets.merge_smaller_than(unit)
         self._orders = self._make_orders()
-        self._stride = np.minimum(batching.shift or self._rows, self._rows)
+        self._stride = batching.stride(self._rows)
 
         drawn = np.array([len(order) for order in self._orders])
-        full = np.maximum(0, (drawn - self._rows) // self._stride + 1)
+        full, last = batching.cut_lanes(drawn, self._rows, unit)
+        has_last = last > 0
         covered = np.where(full > 0, (full - 1) * self._stride + self._rows, 0)
-        last = drawn - full * self._stride
-        if batching.drop_remainder:
-            last -= last % unit
-        self._ends = np.maximum(covered, np.where(last > 0, full * self._stride + last, 0))
-        has_last = self._ends > covered
+        self._ends = np.where(has_last, full * self._stride + last, covered)
         self._first_steps = offsets_of(full + has_last)
 
         self.steps = int(self._first_steps[-1])

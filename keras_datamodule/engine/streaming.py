@@ -96,7 +96,7 @@ class StreamFeed:
             self._quotas = sampling.quotas(np.array([self._sizes]))[0].tolist()
             # Workers of a service each round their own share of `keep_rate`.
             if stream.dataset_fn is None and not (flow.service and sampling.keep_rate):
-                self.steps, self._rows = _cut(sum(self._quotas), batching)
+                self.steps, self._rows = batching.cut(sum(self._quotas))
         uneven = self._rows is None and (not batching.drop_remainder or bool(stream.dataset_fn))
         self.has_fillers = batching.shard.replicas > 1 and (
             uneven or any(rows % batching.shard.replicas for rows in self._rows or ())
@@ -266,16 +266,6 @@ def can_shard_by_file(sources: Sequence[Sequence[Any]], flow: Flow, batching: Ba
     """Whether shards would each read files of their own, were those counted."""
     enough_files = len(sources) == 1 and len(sources[0]) >= batching.shard.count > 1
     return enough_files and flow.shuffle_files and not batching.shift
-
-
-def _cut(total: int, batching: Batching) -> tuple[int, list[int]]:
-    """The number of batches of `total` records, and their distinct sizes, the last one's last."""
-    size = batching.size
-    stride = min(batching.shift or size, size)
-    full = max(0, (total - size) // stride + 1)
-    covered = (full - 1) * stride + size if full else 0
-    last = [total - full * stride] if total > covered and not batching.drop_remainder else []
-    return full + len(last), [size] * bool(full) + last
 
 
 @as_written
