@@ -1,8 +1,5 @@
 """`DataModule`: the public face. It coordinates; each part of the work lives in its own file."""
 
-import copy
-import dataclasses
-import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
@@ -12,19 +9,18 @@ import polars as pl
 import tensorflow as tf
 
 from keras_datamodule import checks
-from keras_datamodule.engine.class_weights import ClassWeights, check_class_weight
+from keras_datamodule.engine.class_weights import check_class_weight
 from keras_datamodule.engine.examples import Examples, Ids
-from keras_datamodule.engine.feed import Counter, Feed, Tail, unpack
+from keras_datamodule.engine.feed import Counter, Feed, unpack
 from keras_datamodule.engine.order import Sampling
 from keras_datamodule.engine.pipeline import Padding, PipelineFeed
 from keras_datamodule.engine.plan import Batching, Shard
-from keras_datamodule.engine.sharding import refuse_second_sharding
 from keras_datamodule.engine.split import SPLITS, HoldOut
 from keras_datamodule.engine.store import Part
 from keras_datamodule.module import arguments, arrays, description, inputs, pictures, saving
+from keras_datamodule.module.feeder import Feeder
 from keras_datamodule.module.kind import Job
-from keras_datamodule.module.preparer import Preparer, assignable
-from keras_datamodule.module.stored import Prepared
+from keras_datamodule.module.preparer import assignable
 from keras_datamodule.readers.limits import Limits
 from keras_datamodule.readers.sources import Mixture, check_source
 
@@ -32,7 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class DataModule(Preparer):
+class DataModule(Feeder):
     """Turns sources into batched, shuffled, prefetched datasets for `model.fit`.
 
     Override `read` to get a global shuffle, a known length, sharding and exact resume for your own
@@ -154,7 +150,6 @@ class DataModule(Preparer):
         self._held_out = HoldOut(self.eval_size, self.test_size, self.split_seed)
         self._shard = Shard(self.num_shards, self.shard_index)
         self._epochs = Counter()
-        self._class_weights: ClassWeights | None = None
         self._check_together()
 
     def _check_together(self) -> None:
@@ -310,6 +305,13 @@ class DataModule(Preparer):
         """Saves the arguments and what was learnt from train into a folder, for `kdm.load`."""
         saving.save(self, os.fspath(path))
 
+    def _input_spec(self) -> Any:
+        if self._saved is not None and self._saved["inputs"] is not None:
+            return saving.deserialize(self._saved["inputs"])
+        if self._overrides("train_dataset"):
+            return unpack(self.train_dataset().element_spec).x
+        return inputs.transformed_spec(self._ready("train").open_spec("train"), self.transforms)
+
     # The kind of data that the base class is: rows of arrays, from `read`.
 
     def _load(self, job: Job) -> Any:
@@ -332,76 +334,3 @@ class DataModule(Preparer):
     def _draw(self, figure: "Figure") -> None:
         samples = description.samples(self).items()
         pictures.draw_distributions(figure, {s: pictures.by_column(f) for s, f in samples})
-
-    # From arguments to the engine's options.
-
-    def _predict_batches(self, prepared: Prepared) -> tf.data.Dataset:
-        feed = prepared.feed("predict", self._batching("predict"), Sampling())
-        return self._tail("predict").once(feed)
-
-    def _obstacle_to_seeking(self) -> str | None:
-        """Why a run can't resume within an epoch, if it can't."""
-        if self._overrides("train_dataset"):
-            return f"{type(self).__name__} overrides `train_dataset` rather than `read`"
-        return None
-
-    def _dataset(self, split: str) -> tf.data.Dataset:
-        return getattr(self, f"{split}_dataset")()
-
-    def _sharded(self, shard: Shard) -> Self:
-        """A twin for another shard, with its own epoch count, that shares the prepared data."""
-        self.prepare()
-        twin = copy.copy(self)
-        twin._shard, twin._epochs = shard, Counter()
-        twin.num_shards, twin.shard_index = shard.count, shard.index
-        return twin
-
-    def _batching(self, split: str) -> Batching:
-        if self.num_shards > 1:
-            refuse_second_sharding(self.num_shards)
-        if split == "train":
-            return Batching(
-                self.batch_size, True, self.drop_remainder, self.batch_shift, self._shard
-            )
-        # Predictions have no weights to mark filler rows with, so every process gets them all.
-        shard = Shard() if split == "predict" else self._shard
-        return Batching(self.eval_batch_size or self.batch_size, shard=shard)
-
-    def _sampling(self, split: str) -> Sampling:
-        if split != "train":
-            return Sampling()
-        sampling = Sampling(self.shuffle, self.seed, self.keep_rate, self.shuffle_block)
-        if isinstance(mixture := self._sources["train"], Mixture):
-            return dataclasses.replace(
-                sampling, weights=mixture.weights, epoch_size=mixture.epoch_size
-            )
-        return sampling
-
-    def _feed(self, split: str) -> Feed:
-        return self._ready(split).feed(split, self._batching(split), self._sampling(split))
-
-    def _tail(self, split: str, feed: Callable[[Batching, Sampling], Feed] | None = None) -> Tail:
-        transforms = self.transforms
-        if self.class_weight is not None and split != "predict":
-            weights = self._weigh_classes(feed) if split == "train" else ClassWeights({})
-            transforms = (weights, *transforms)
-        augment = self.augment if split == "train" else ()
-        return Tail(transforms, augment, self.seed, self.prefetch, self.num_parallel_calls)
-
-    def _weigh_classes(self, feed: Callable[[Batching, Sampling], Feed] | None) -> ClassWeights:
-        if self._class_weights is None:
-            feed = feed or functools.partial(self._ready("train").feed, "train")
-            # Every example once, as a mixture weighs them, whatever the shard.
-            whole = feed(
-                Batching(self.batch_size), Sampling(weights=self._sampling("train").weights)
-            )
-            batches, names = Tail().once(whole), self._class_names()
-            self._class_weights = ClassWeights.of(self.class_weight, batches, names)
-        return self._class_weights
-
-    def _input_spec(self) -> Any:
-        if self._saved is not None and self._saved["inputs"] is not None:
-            return saving.deserialize(self._saved["inputs"])
-        if self._overrides("train_dataset"):
-            return unpack(self.train_dataset().element_spec).x
-        return inputs.transformed_spec(self._ready("train").open_spec("train"), self.transforms)

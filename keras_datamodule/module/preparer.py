@@ -1,4 +1,4 @@
-"""The half of `DataModule` that takes its sources to prepared splits, once and on first use."""
+"""The part of `DataModule` that takes its sources to prepared splits, once and on first use."""
 
 import abc
 import dataclasses
