@@ -33,7 +33,7 @@ class FlatMap(tf.data.Dataset):
 
         specs: list[Any] = []
         # A function is deleted with its Python object, so these are kept.
-        self._numbers, self._traced = numbers, [_trace(variant_of, tf.int64)]
+        self._input_dataset, self._traced = numbers, [_trace(variant_of, tf.int64)]
         self._spec = specs[0]
         source = tf.data.experimental.to_variant(numbers)
         if threads:
@@ -54,7 +54,7 @@ class FlatMap(tf.data.Dataset):
         return self._spec
 
     def _inputs(self) -> list[tf.data.Dataset]:
-        return [self._numbers]
+        return [self._input_dataset]
 
     def _applied_to(self, source: tf.Tensor) -> dict[str, Any]:
         function = self._traced[-1]
@@ -76,15 +76,15 @@ class FastIterating(tf.data.Dataset):
     """
 
     def __init__(self, dataset: tf.data.Dataset) -> None:
-        self._dataset = dataset
+        self._input_dataset = dataset
         super().__init__(tf.data.experimental.to_variant(dataset))
 
     @property
     def element_spec(self) -> Any:
-        return self._dataset.element_spec
+        return self._input_dataset.element_spec
 
     def _inputs(self) -> list[tf.data.Dataset]:
-        return [self._dataset]
+        return [self._input_dataset]
 
     def __iter__(self) -> tf.data.Iterator:
         is_direct = tf.executing_eagerly() and tf.config.experimental.get_synchronous_execution()
