@@ -52,12 +52,23 @@ def run_apart(name: str, part: str, backend: str, quick: bool) -> list[dict[str,
     print(f"{name}, {part}, {backend}", file=sys.stderr)
     command = [sys.executable, "-m", "benchmarks", "--child", name, part, *["--quick"] * quick]
     settings = {"KERAS_BACKEND": backend, "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    before = cpu_ticks()
     child = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    busy, stolen = (now - then for now, then in zip(cpu_ticks(), before, strict=True))
+    print(f"  {stolen / (busy + stolen or 1):.0%} of CPU time was stolen", file=sys.stderr)
     if child.returncode:
         sys.exit(child.stderr)
     lines = child.stdout.splitlines()
     sys.stderr.writelines(f"  {line}\n" for line in lines)  # So that a stopped run loses nothing.
     return [json.loads(line) for line in lines if line.startswith("{")]
+
+
+def cpu_ticks() -> tuple[int, int]:
+    """Time spent working, and time that a virtual machine's host took away, which skews ratios."""
+    if not (path := Path("/proc/stat")).exists():
+        return 0, 0
+    user, nice, system, *_, stolen = map(int, path.read_text().split()[1:9])
+    return user + nice + system, stolen
 
 
 def run_here(name: str, part: str, quick: bool) -> None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import gzip
-import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,19 +31,17 @@ def speed(bench: Bench) -> Iterator[Row]:
     ours, theirs = data.train_dataset(), _by_hand(files, data.tokenizer.vocabulary)
     assert _pairs(ours) == _pairs(theirs)
 
-    endless = iter(data.train_dataset_from(0))
+    # Our epochs are too short to time singly. Each opens its own iterator, as in `model.fit`.
+    passes = [ours] * bench.size(20, 1)
     rates = bench.race(
         {
-            "ours": lambda: drain(ours, examples),
-            "endless": lambda: drain(itertools.islice(endless, len(ours)), examples),
+            "ours": lambda: sum(drain(epoch, examples) for epoch in passes),
             "theirs": lambda: drain(theirs, examples),
         },
         3,
     )
     workload = "Multi30k, 4,096-token batches"
     yield Row(workload, AGAINST, rates["ours"], rates["theirs"], 50, preparation, examples)
-    # An epoch is about 100 batches, so opening its iterator is much of its time.
-    yield Row("The same, from one endless iterator", AGAINST, rates["endless"], rates["theirs"])
 
     # We learn the vocabulary here too; the baseline is given it.
     vocabulary = data.tokenizer.vocabulary
