@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import logging
 import os
+import re
 import sys
 import traceback
 import warnings
@@ -45,6 +46,9 @@ _FLAGS_OF = {
     "profile": ("config", "steps", "model", "json"),
 }
 _PACKAGE = Path(__file__).parents[1]
+_TRACED_FRAME = re.compile(
+    r'File "(?P<file>.+)", line (?P<line>\d+), in (?P<name>\S+).*\n +(?P<code>.*)'
+)
 
 
 def run(command: str | None = None) -> NoReturn:
@@ -149,6 +153,8 @@ def _plain_messages() -> Iterator[None]:
 
 def _message_of(error: Exception) -> str | None:
     """The message of a fault in data, flags or the machine. A bug keeps its traceback."""
+    if "in user code:\n" in (text := str(error)) and not hasattr(error, "error_code"):
+        return _fault_in_tracing(text)
     if hasattr(error, "error_code"):  # A stream's fault, in TensorFlow's wrapping.
         return "\n".join(
             line.rpartition("}} ")[2].partition(" [Op:")[0]
@@ -158,3 +164,16 @@ def _message_of(error: Exception) -> str | None:
     raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
     is_ours = isinstance(error, ValueError | TypeError) and raised_in.is_relative_to(_PACKAGE)
     return str(error) if is_ours or isinstance(error, DataError | OSError | ImportError) else None
+
+
+def _fault_in_tracing(text: str) -> str:
+    """AutoGraph's account of an error in a transform or a parser, with only the user's frames."""
+    frames = list(_TRACED_FRAME.finditer(text))
+    cause = text[frames[-1].end() :] if frames else text
+    cause = re.sub(r"outer_factory\.<locals>\.inner_factory\.<locals>\.tf__", "", cause.strip())
+    places = [
+        f"  {frame['file']}, line {frame['line']}, in {frame['name']}: {frame['code']}"
+        for frame in frames
+        if not Path(frame["file"]).is_relative_to(_PACKAGE)
+    ]
+    return "\n".join([f"A function that the config names failed. {cause}", *places])

@@ -30,6 +30,8 @@ def main(setup: Setup, workdir: str) -> None:
         demo = folder / "demo" if is_alone else stack.enter_context(tempfile.TemporaryDirectory())
         data = setup.build_data(Path(demo))
         description = data.describe()
+        with tempfile.TemporaryDirectory() as trial:  # What can't be saved is refused now.
+            data.save(trial)
         with scope:
             model = setup.build_model(data)
         is_chief = find_placement(model, data).is_chief

@@ -1,6 +1,7 @@
 """Configs written by hand with ml_collections."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -67,6 +68,31 @@ def test_going_on_with_other_model_args_warns(capsys):
 def test_a_fault_is_one_message(capsys, flag, message):
     assert train(flag) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("batch.x.price", ["no attribute 'price'", "mine.py, line 2, in change: return batch.x"]),
+        ("batch.x", ["Expected change to return a kdm.Batch"]),
+    ],
+)
+def test_an_error_in_a_transform_is_one_message_with_its_line(capsys, monkeypatch, body, expected):
+    Path("mine.py").write_text(f"def change(batch):\n    return {body}\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    assert train("--config.data.transforms=mine:change") == 1
+    message = capsys.readouterr().err
+    assert all(part in message for part in expected)
+    assert "feed.py" not in message
+
+
+def test_a_lambda_transform_is_refused_before_the_first_step(capsys):
+    with_lambda = "config.data.transforms = [lambda batch: batch]\n    return config"
+    Path("config.py").write_text(CONFIG.replace("return config", with_lambda))
+    assert train() == 1
+    assert "A lambda in `transforms`" in capsys.readouterr().err
+    assert not Path("run/checkpoints").exists()
 
 
 def test_commas_part_the_files_of_a_source_unless_a_file_has_that_name():
