@@ -13,6 +13,7 @@ from keras_datamodule.errors import quote, suggest
 from keras_datamodule.features import cells
 from keras_datamodule.features.categorical import Categorical, keys_of, screen_text
 from keras_datamodule.features.cells import Cells
+from keras_datamodule.features.feature_set import FeatureSet, Pass
 from keras_datamodule.features.numeric import Numeric, NumericEncoder, rows_missing
 from keras_datamodule.features.spec import Columns, Encoder, Spec
 from keras_datamodule.features.vocabulary import Counts, Vocabulary
@@ -53,9 +54,7 @@ class Target(Numeric):
         seen = np.zeros(_MOST_CLASSES + 1, np.int64)  # The last counts what is no class id.
 
         def counted(chunk: Chunk) -> Chunk:
-            values = Cells.of(chunk.frame[name]).values.cast(pl.Float64, strict=False).to_numpy()
-            is_id = (values >= 0) & (values < _MOST_CLASSES) & (values == np.floor(values))
-            np.add.at(seen, np.where(is_id, values, _MOST_CLASSES).astype(np.int64), 1)
+            np.add.at(seen, _class_ids(chunk.frame[name]), 1)
             return chunk
 
         state = super().fit(name, map(counted, chunks)).state()
@@ -66,6 +65,7 @@ class Target(Numeric):
     def restore(self, name: str, state: Mapping[str, Any]) -> "TargetEncoder":
         encoder = TargetEncoder.from_state(name, self, state)
         encoder.num_classes = state["num_classes"]
+        encoder.train_classes = state.get("train_classes", encoder.num_classes)
         return encoder
 
 
@@ -73,13 +73,42 @@ class TargetEncoder(NumericEncoder):
     """A numeric label's encoder.
 
     Attributes:
-        num_classes: One more than train's greatest label, if all of them could be class ids.
+        num_classes: One more than the greatest label of any split, if all of train's could be
+            class ids.
+        train_classes: The same for train alone.
     """
 
     num_classes: int | None = None
+    train_classes: int | None = None
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"num_classes": self.num_classes}
+        state = super().state() | {"num_classes": self.num_classes}
+        is_widened = self.train_classes != self.num_classes
+        return state | {"train_classes": self.train_classes} if is_widened else state
+
+
+def cover_classes(labels: FeatureSet, rows: Pass, ledger: Ledger, widen: bool) -> None:
+    """Counts the labels outside train's class ids, and with `widen` makes `num_classes` hold them.
+
+    They are no fault, since whole numbers may as well be counts to regress on.
+    """
+    for name, encoder in labels.encoders.items():
+        if not (isinstance(encoder, TargetEncoder) and encoder.num_classes):
+            continue
+        for chunk in rows([name]):
+            ids = _class_ids(chunk.frame[name].drop_nulls())
+            outside = np.count_nonzero(ids >= encoder.train_classes)
+            ledger.count(f"labels of {quote(name)} outside the range of train's", int(outside))
+            if widen:
+                greatest = ids.max(initial=0, where=ids < _MOST_CLASSES)
+                encoder.num_classes = max(encoder.num_classes, int(greatest) + 1)
+
+
+def _class_ids(labels: pl.Series) -> np.ndarray:
+    """The numbers as int64, with `_MOST_CLASSES` for each that can't be a class id."""
+    values = Cells.of(labels).values.cast(pl.Float64, strict=False).to_numpy()
+    is_id = (values >= 0) & (values < _MOST_CLASSES) & (values == np.floor(values))
+    return np.where(is_id, values, _MOST_CLASSES).astype(np.int64)
 
 
 @dataclass(frozen=True)

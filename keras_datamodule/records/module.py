@@ -18,9 +18,10 @@ from keras_datamodule.errors import quote, suggest
 from keras_datamodule.features import feature_set, scalers
 from keras_datamodule.features.categorical import CategoricalEncoder
 from keras_datamodule.features.inference import check_specs, column_types
-from keras_datamodule.features.labels import ClassEncoder, Classes
+from keras_datamodule.features.labels import ClassEncoder, Classes, cover_classes
 from keras_datamodule.features.predictions import id_frame
 from keras_datamodule.features.spec import Spec
+from keras_datamodule.ledger import Ledger
 from keras_datamodule.module import description
 from keras_datamodule.module.kind import Job
 from keras_datamodule.module.stored import Prepared, Sources
@@ -184,7 +185,8 @@ class RecordDataModule(TableModule):
     def num_classes(self) -> Any:
         """How many scores a classifier must give. A dict for a list of labels.
 
-        For a label of whole numbers from 0 up it is the greatest plus one; for other numbers, None.
+        For a label of whole numbers from 0 up it is the greatest of any split plus one; for other
+        numbers, None.
         """
         return self._by_label("num_classes")
 
@@ -318,9 +320,16 @@ class RecordDataModule(TableModule):
         ids = [name for name in self._roles.ids if name in loaded.chunks.schema and not labelled]
         for chunk in loaded.chunks:
             job.part.append(self._layout.encode(chunk, job.reading.ledger, labelled))
+        if labelled:
+            self._cover_classes(loaded.chunks.select, job.reading.ledger)
         if ids:
             untyped = [name for name in ids if loaded.types[name] == "id"]
             job.part.append_frame(_IDS, id_frame(loaded.chunks, ids, untyped))
+
+    def _cover_classes(self, rows: feature_set.Pass, ledger: Ledger) -> None:
+        # A saved module keeps the size that its model was built for.
+        cover_classes(self._layout.y, rows, ledger, widen=self._saved is None)
+        self._learnt = self._ensure_learnt() | {"y": self._layout.y.state()}
 
     def _examples(self, part: Part, split: str, units: Ids) -> Examples:
         layout, labelled = self._layout, split != "predict"
@@ -357,7 +366,9 @@ class RecordDataModule(TableModule):
         return reports.concerns(self._layout, examples)
 
     def _decode(self, batch: Batch) -> Batch:
-        return batch if self.transforms else reports.decode(self._layout, batch)
+        own = self._stream_options
+        is_remade = self.transforms or own.parse_fn or own.dataset_fn
+        return batch if is_remade else reports.decode(self._layout, batch)
 
     def _draw(self, figure: "Figure") -> None:
         reports.draw(figure, self._layout, description.samples(self))

@@ -192,6 +192,9 @@ class Streamed:
         surveyor = replace(self._surveyor(split, writer), parse=self._parser(split))
         ledger = surveyor.reading.ledger
         record_bytes = max(surveyor.probe(source) for source in sources)
+        if split in ("eval", "test"):
+            labels = functools.partial(self._labels, surveyor, sources[0], is_small)
+            module._cover_classes(labels, ledger)
         # Learning has checked what it read, and a second parse would cost time for every file.
         is_checked = split == "train" and not self._options.parse_fn and module._saved is None
         if not ledger.skip_faults and (is_checked or not is_small):
@@ -223,6 +226,16 @@ class Streamed:
             "ledger": dataclasses.asdict(ledger),
             "record_bytes": record_bytes,
         }
+
+    def _labels(
+        self, surveyor: Surveyor, source: Source, is_small: bool, names: Sequence[str]
+    ) -> Iterator[Chunk]:
+        """The labels of a held-out source, or of a sample. Its faults are for others to report."""
+        reading = replace(surveyor.reading, ledger=Ledger(skip_faults=True))
+        budget = None if is_small else self._options.budget
+        records = replace(surveyor, reading=reading).sample(source, budget)
+        chunks = examples_from(records, reading, optional=names, others=False).chunks
+        return (chunk for chunk in chunks if set(names) <= set(chunk.frame.columns))
 
     def _needs_counts(self, split: str) -> bool:
         """Whether a pass over a large split is asked for, needed, or soon repaid."""

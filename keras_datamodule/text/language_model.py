@@ -114,6 +114,7 @@ class LanguageModelDataModule(TextModule):
         chunks = self._read_texts(
             job, columns=[column], others=False, types={column: "text"}
         ).chunks
+        self._report_unused(job, [column], "A language model reads only its `text`.")
         if self.pack or job.split == "predict":
             job.count_units(chunks.sources())
             return chunks

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Unpack
 
@@ -12,7 +13,7 @@ import polars as pl
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.engine.examples import Examples
-from keras_datamodule.errors import DataError
+from keras_datamodule.errors import DataError, quote
 from keras_datamodule.features.text import Text
 from keras_datamodule.features.tokenizer import Tokenizer
 from keras_datamodule.features.tokenizer_files import restore_tokenizer
@@ -21,6 +22,7 @@ from keras_datamodule.module.tabular import TableModule, TableModuleOptions
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files import file_size, read_head, unpacked_name
 from keras_datamodule.readers.lines import read_lines
+from keras_datamodule.readers.matching import fold
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.sources import LineFiles, Source
 from keras_datamodule.readers.tables import Table
@@ -158,6 +160,27 @@ class TextModule(TableModule):
                     DataError(f"{path}: the file is empty. Fill or remove it.")
                 )
         return table
+
+    def _report_unused(self, job: Job, named: Iterable[str], remedy: str) -> None:
+        """A table may have columns to spare, but nobody lists a file that they don't want read."""
+        if job.split == "predict":  # It may well be the dict that was trained on.
+            return
+        known = set(map(fold, named))
+        dicts = [source.data for source in job.sources if isinstance(source.data, dict)]
+        unused = {
+            str(key): isinstance(column, LineFiles) or key == "weight"
+            for columns in dicts
+            for key, column in columns.items()
+            if fold(str(key)) not in known
+        }
+        if unused:
+            job.reading.ledger.detected["left out, as no argument names them"] = list(unused)
+        if meant := [key for key, is_meant in unused.items() if is_meant]:
+            warnings.warn(
+                f"Left out {', '.join(map(quote, meant))} of `{job.split}`, which no argument "
+                f"names. {remedy}",
+                stacklevel=2,
+            )
 
     def _read_file(self, sources: Sequence[Source], reading: Reading) -> Iterator[Chunk]:
         column = self._line_column(sources[0].files[0], "train")

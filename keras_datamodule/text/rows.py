@@ -18,6 +18,7 @@ from keras_datamodule.errors import quote
 from keras_datamodule.features import feature_set
 from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.features.inference import check_specs
+from keras_datamodule.features.labels import cover_classes
 from keras_datamodule.features.predictions import id_frame
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.features.text import texts_of
@@ -151,6 +152,8 @@ class RowModule(TextModule):
         types = {} if labelled else id_types(self._roles.ids, job.sources)
         types |= (self._learnt or {}).get("column_types", {}) | self._roles.types()
         table = self._read_texts(job, columns=columns, optional=optional, others=False, types=types)
+        remedy = "Name it in `features`, `weight` or `id`, or take it out of the dict."
+        self._report_unused(job, [*columns, *optional, *self._roles.ids], remedy)
         chunks = table.chunks
         specs = self._roles.bind(chunks) if self._learnt is None else {}
         learnt = [own for own in self._sets(labelled) if own.specs] if self._learnt else []
@@ -223,6 +226,9 @@ class RowModule(TextModule):
             for features in self._sets(labelled):
                 job.part.append(features.encode(chunk, job.reading.ledger))
             job.part.append_frame("places", chunk.places)
+        if labelled:  # A saved module keeps the size that its model was built for.
+            cover_classes(self._y, loaded.chunks.select, job.reading.ledger, self._saved is None)
+            self._learnt = self._ensure_learnt() | {"y": self._y.state()}
         if not labelled and (
             keys := [key for key in self._roles.ids if key in loaded.chunks.schema]
         ):

@@ -516,3 +516,10 @@ def test_the_module_keeps_every_guarantee(tmp_path):
     path = write_records(tmp_path / "a.tfrecord", rows)
     options = {"label": "y", "eval_size": 3, "test_size": 2, "batch_size": 4, "predict": path}
     kdm.testing.check_datamodule(kdm.RecordDataModule(path, **options))
+
+
+def test_num_classes_covers_an_integer_label_that_is_held_out(tmp_path):
+    rows = {"a": np.arange(10.0), "y": np.arange(10)}
+    for split_seed in [*range(6), 0]:  # The last is found in the cache.
+        options = {"eval_size": 8, "split_seed": split_seed, "cache_dir": tmp_path}
+        assert kdm.RecordDataModule(rows, label="y", **options).num_classes == 10

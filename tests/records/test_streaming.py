@@ -339,3 +339,25 @@ def test_a_dispatcher_and_two_workers_deliver_each_record_once(tmp_path):
         for server in servers:
             server.kill()
             server.communicate()
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_num_classes_covers_the_integer_labels_of_eval_and_test(tmp_path, streaming):
+    sources = {
+        split: write(tmp_path / split, [example(n=[1], y=[y]) for y in labels])
+        for split, labels in {"train": [0, 1, 2], "eval": [0, 5], "test": [3, 4]}.items()
+    }
+    data = kdm.RecordDataModule(**sources, label="y", streaming=streaming)
+    assert data.num_classes == 6
+    outside = 'labels of "y" outside the range of train\'s'
+    assert [own["notes"].get(outside) for own in data.describe().splits.values()] == [None, 1, 2]
+    data.save(tmp_path / "saved")
+    write(sources["eval"], [example(n=[1], y=[9])])
+    assert kdm.load(tmp_path / "saved").prepare().num_classes == 6
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, zlib.compress])
+def test_counting_finds_a_packed_file_that_is_cut_inside_a_header(tmp_path, pack):
+    path = write(tmp_path / "a", numbered(range(100)), lambda whole: pack(whole + whole[:7]))
+    with pytest.raises(kdm.DataError, match="/a, record 101"):
+        kdm.RecordDataModule(path, counts=True, **NUMBERED, **LARGE).prepare()

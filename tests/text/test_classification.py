@@ -1,5 +1,6 @@
 import gzip
 import json
+import warnings
 from collections import Counter
 
 import keras
@@ -317,3 +318,31 @@ def test_banking77_is_held_out_class_by_class(data_dir):
     assert (data.num_examples("train"), data.num_examples("eval")) == (9003, 1000)
     for dataset in data.train_dataset(), data.eval_dataset():
         assert len(set(flat(y.tolist() for _, y in batches(dataset)))) == 77
+
+
+def test_an_aligned_file_that_no_argument_names_is_reported(tmp_path):
+    (stars := tmp_path / "stars.txt").write_text("1\n2\n3\n4\n")
+    source = REVIEWS | {"stars": stars, "weight": [1, 2, 1, 2], "note": list("abcd")}
+    with pytest.warns(UserWarning, match='Left out "stars", "weight" of `train`.*`features`'):
+        data = kdm.TextDataModule(source).prepare()
+    left_out = {"left out, as no argument names them": ["stars", "weight", "note"]}
+    assert left_out.items() <= data.describe().detected["train"].items()
+    with pytest.warns(UserWarning, match='Left out "stars"'):
+        kdm.LanguageModelDataModule(source, sequence_length=2).prepare()
+    with pytest.warns(UserWarning, match='Left out "stars"'):
+        kdm.ParallelTextDataModule(source, source="text", target="note").prepare()
+    with warnings.catch_warnings(action="error"):
+        data.predict_dataset(source)
+        named = kdm.TextDataModule(source, features=["Stars"], weight="weight", id="note")
+        assert "left out" not in str(named.describe())
+
+
+def test_num_classes_covers_the_integer_labels_of_every_split(tmp_path):
+    train = REVIEWS | {"label": [0, 1, 2, 1]}
+    held = REVIEWS | {"label": [0, 4, -1, 1]}
+    data = kdm.TextDataModule(train, eval=held)
+    assert data.num_classes == 5
+    notes = data.describe().splits["eval"]["notes"]
+    assert notes == {'labels of "label" outside the range of train\'s': 2}
+    data.save(tmp_path)
+    assert kdm.load(tmp_path).num_classes == 5
