@@ -32,6 +32,7 @@ from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.examples import examples_from
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.sources import Source
+from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tfrecord import read_records
 from keras_datamodule.records import reports, stream_parsers
 from keras_datamodule.records.survey import Surveyor, no_examples, trim
@@ -192,9 +193,6 @@ class Streamed:
         surveyor = replace(self._surveyor(split, writer), parse=self._parser(split))
         ledger = surveyor.reading.ledger
         record_bytes = max(surveyor.probe(source) for source in sources)
-        if split in ("eval", "test"):
-            labels = functools.partial(self._labels, surveyor, sources[0], is_small)
-            module._cover_classes(labels, ledger)
         # Learning has checked what it read, and a second parse would cost time for every file.
         is_checked = split == "train" and not self._options.parse_fn and module._saved is None
         if not ledger.skip_faults and (is_checked or not is_small):
@@ -221,21 +219,28 @@ class Streamed:
         for source, own in zip(sources, parts, strict=True):
             if size_of(own) == 0:
                 raise no_examples(source, ledger)
+        if split in ("eval", "test"):
+            self._cover_classes(split, writer, is_small, ledger)
         return {
             "parts": [[dataclasses.astuple(part) for part in own] for own in parts],
             "ledger": dataclasses.asdict(ledger),
             "record_bytes": record_bytes,
         }
 
-    def _labels(
-        self, surveyor: Surveyor, source: Source, is_small: bool, names: Sequence[str]
-    ) -> Iterator[Chunk]:
-        """The labels of a held-out source, or of a sample. Its faults are for others to report."""
-        reading = replace(surveyor.reading, ledger=Ledger(skip_faults=True))
-        budget = None if is_small else self._options.budget
-        records = replace(surveyor, reading=reading).sample(source, budget)
-        chunks = examples_from(records, reading, optional=names, others=False).chunks
-        return (chunk for chunk in chunks if set(names) <= set(chunk.frame.columns))
+    def _cover_classes(
+        self, split: str, writer: StoreWriter, is_small: bool, ledger: Ledger
+    ) -> None:
+        """Shows the module the labels of a held-out split, or of a sample, if it asks for any."""
+        sources, surveyor = self._sources[split], self._surveyor(split, writer)
+        surveyor.reading.ledger.skip_faults = True  # They are the survey's to report.
+
+        @functools.cache
+        def chunks() -> Spool:
+            records = surveyor.sample(sources[0], None if is_small else self._options.budget)
+            job = Sample(split, sources, surveyor.reading, writer.part(split), records)
+            return self._module._load(job).chunks
+
+        self._module._cover_classes(lambda names: chunks().select(names), ledger)
 
     def _needs_counts(self, split: str) -> bool:
         """Whether a pass over a large split is asked for, needed, or soon repaid."""

@@ -361,3 +361,10 @@ def test_counting_finds_a_packed_file_that_is_cut_inside_a_header(tmp_path, pack
     path = write(tmp_path / "a", numbered(range(100)), lambda whole: pack(whole + whole[:7]))
     with pytest.raises(kdm.DataError, match="/a, record 101"):
         kdm.RecordDataModule(path, counts=True, **NUMBERED, **LARGE).prepare()
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_the_label_of_a_skipped_record_is_no_class(tmp_path):
+    train = write(tmp_path / "train", numbered(range(4)))
+    held = write(tmp_path / "eval", [example(n=[1], y=[2]), example(y=[7])])
+    assert kdm.RecordDataModule(train, eval=held, on_error="skip", **NUMBERED).num_classes == 3
