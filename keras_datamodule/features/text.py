@@ -108,7 +108,10 @@ class Text(Spec):
             return (tokenizer_files.download(path),)
         path = path if is_remote(path) else os.path.expanduser(path)
         if not is_file(path):
-            raise DataError(f"{path}: no such tokenizer or vocabulary file. Check the path.")
+            raise DataError(
+                f"{path}: no such tokenizer or vocabulary file. Check the path. For a model's "
+                'folder, name the tokenizer.json in it; for the Hugging Face hub, "hf://NAME".'
+            )
         return (path,)
 
     def make_tokenizer(self, columns: Iterable[pl.Series], line_ends: bool = False) -> Tokenizer:

@@ -149,11 +149,31 @@ class TextModule(TableModule):
         """The column that this file's lines are, or None if it is a table."""
         return None if self._is_table(path, split) else self._only_column(split)
 
+    def _resolve(self, name: str, source: Any) -> list[Source]:
+        try:
+            return super()._resolve(name, source)
+        except DataError as error:
+            if "no such file" not in str(error) and "no file matches" not in str(error):
+                raise
+            column = self._only_column("predict") or "text"
+            hint = f'For text in memory, pass a list in a dict: {{{quote(column)}: ["..."]}}.'
+            raise DataError(f"{error} {hint}") from error
+
     def _read_texts(self, job: Job, **wanted: Any) -> Table:
         """`_read_table`, for sources that may also be plain line files."""
         if not self._reads_by_hook(job):
             job = dataclasses.replace(job, sources=[self._lined(s, job.split) for s in job.sources])
-        table = self._read_table(job, **wanted)
+        try:
+            table = self._read_table(job, **wanted)
+        except DataError as error:
+            files = [path for source in job.sources for path in source.files]
+            if "there is no column" not in str(error) or all(
+                self._is_table(path, job.split) for path in files
+            ):
+                raise
+            pairs = ", ".join(f"{quote(column)}: FILE" for column in wanted["columns"])
+            hint = f"For files of one value per line, pass a dict: {{{pairs}}}."
+            raise DataError(f"{error} {hint}") from error
         for path in (path for source in job.sources if not source.files for path in source.paths):
             if file_size(path) < 1024 and not read_head(path, 1):
                 job.reading.ledger.fault(

@@ -18,7 +18,7 @@ from keras_datamodule.errors import quote
 from keras_datamodule.features import feature_set
 from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.features.inference import check_specs
-from keras_datamodule.features.labels import cover_classes
+from keras_datamodule.features.labels import Classes, cover_classes
 from keras_datamodule.features.predictions import id_frame
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.features.text import texts_of
@@ -184,7 +184,10 @@ class RowModule(TextModule):
         def texts(columns: Sequence[str]) -> Iterator[pl.Series]:
             return (texts_of(chunk, column) for chunk in rows(columns) for column in columns)
 
-        sets = {part: FeatureSet.fit(own, rows).state() for part, own in loaded.specs.items()}
+        passes: dict[str, feature_set.Pass] = dict.fromkeys(loaded.specs, rows)
+        if any(isinstance(spec, Classes) for spec in loaded.specs["y"].values()):
+            passes["y"] = loaded.chunks.select  # A hold-out can take every row of a rare class.
+        sets = {p: FeatureSet.fit(own, passes[p]).state() for p, own in loaded.specs.items()}
         by_side = {side: texts(columns) for side, columns in self._vocabularies().items()}
         return {**loaded.layout, **sets, "tokenizers": self._learn_tokenizers(by_side)}
 

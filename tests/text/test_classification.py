@@ -346,3 +346,21 @@ def test_num_classes_covers_the_integer_labels_of_every_split(tmp_path):
     assert notes == {'labels of "label" outside the range of train\'s': 2}
     data.save(tmp_path)
     assert kdm.load(tmp_path).num_classes == 5
+
+
+@pytest.mark.parametrize("split_seed", range(4))
+def test_a_rare_class_that_the_hold_out_takes_whole_keeps_an_id(split_seed):
+    rows = {"text": ["a"] * 10, "label": list("aaaabbbbcd")}
+    data = kdm.TextDataModule(rows, eval_size=0.5, split_seed=split_seed)
+    assert data.class_names == ["a", "b", "c", "d"]
+
+
+def test_a_source_or_a_tokenizer_in_the_wrong_form_is_told_the_right_one(tmp_path):
+    for texts in (["good film"], "Is it good?"):
+        with pytest.raises(kdm.DataError, match=r'in a dict: \{"text": \['):
+            kdm.TextDataModule(REVIEWS).predict_dataset(texts)
+    (path := tmp_path / "train.txt").write_text("good film\nbad film\n")
+    with pytest.raises(kdm.DataError, match='"text": FILE, "label": FILE'):
+        kdm.TextDataModule(path).prepare()
+    with pytest.raises(kdm.DataError, match="hf://NAME"):
+        kdm.TextDataModule(REVIEWS, tokenizer="some/model").prepare()
