@@ -97,9 +97,11 @@ def scale(bench: Bench) -> Iterator[Figure]:
         seconds(kdm.RecordDataModule(source, label="label").prepare)
         for source in (folder, bench.folder / "whole.csv")
     )
+    plain = seconds(pl.scan_csv(folder / "*.csv").collect)
     yield Figure(
         f"Preparing {count:,} CSV files of 20 rows",
-        f"{many:.1f} s, or {1e3 * (many - one) / count:.2f} ms a file more than one file of them",
+        f"{many:.1f} s, or {1e3 * (many - one) / count:.2f} ms a file more than one file of them; "
+        f"Polars alone reads them in {plain:.1f} s",
     )
 
 
