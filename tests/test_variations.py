@@ -134,9 +134,9 @@ def test_tables(reader, content, tmp_path):
 def test_a_table_without_a_header(reader, tmp_path):
     module, options, clean = reader
     places = {name: f"column_{i}" for i, name in enumerate(NAMES)}
-    renamed = keras.tree.map_structure(lambda value: places.get(value, value), options)
+    by_place = keras.tree.map_structure(lambda value: places.get(value, value), options)
     source = write(tmp_path, table().partition("\n")[2])
-    found = batches(module, source, **renamed)
+    found = batches(module, source, **by_place)
     assert_same(sorted(found, key=np.ndarray.tobytes), sorted(clean, key=np.ndarray.tobytes))
 
 
@@ -160,6 +160,71 @@ def test_a_bad_number_is_refused(name, cell, tmp_path):
     module, options = TABLE_MODULES[name]
     with pytest.raises(kdm.DataError, match='data, line 4, column "price"'):
         batches(module, write(tmp_path, table().replace("1698.25", cell, 1)), **options)
+
+
+def renamed(old, new, options):
+    """The table and a module's arguments, with another name for one column."""
+    names = [new if name == old else name for name in NAMES]
+    return table(names), keras.tree.map_structure(lambda v: new if v == old else v, options)
+
+
+@pytest.mark.parametrize("column", ["date", "shop", "note", "kind", "price"])
+def test_a_column_named_with_a_star(reader, column, tmp_path):
+    module, options, clean = reader
+    content, options = renamed(column, "*", options)
+    found = batches(module, write(tmp_path, content), **options)
+    assert_same(sorted(found, key=np.ndarray.tobytes), sorted(clean, key=np.ndarray.tobytes))
+
+
+def test_a_column_named_like_a_regular_expression_is_refused_if_in_use(reader, tmp_path):
+    module, options, _ = reader
+    content, options = renamed("note" if "note" in options.values() else "shop", "^t$", options)
+    with pytest.raises(kdm.DataError, match=r'column "\^t\$": .* Rename'):
+        batches(module, write(tmp_path, content), **options)
+
+
+@pytest.mark.parametrize("name", ["*", "^t$"])
+@pytest.mark.parametrize("role", ["time", "series", "targets"])
+def test_typed_numbers_may_have_any_name_in_a_time_series(role, name):
+    names = {"time": "t", "series": "s", "targets": "v"} | {role: name}
+    frame = pl.DataFrame(
+        [[1, 2, 1, 2], [7, 7, 8, 8], [1, 2, 3, 4]], list(names.values()), orient="col"
+    )
+    found = batches(kdm.TimeSeriesDataModule, frame, window=1, static=names["series"], **names)
+    assert found[-1].tolist() == [[2], [4]]
+
+
+SAVED_MODULES = {
+    "time series": (kdm.TimeSeriesDataModule, {"targets": "v", "window": 1}),
+    "records": (kdm.RecordDataModule, {"features": {"v": kdm.Numeric()}, "label": "y"}),
+    "ranking": (kdm.RankingDataModule, {"features": ["v"], "label": "y", "query": "q"}),
+}
+
+
+@pytest.mark.parametrize(("module", "options"), SAVED_MODULES.values(), ids=SAVED_MODULES)
+def test_a_saved_module_keeps_the_decimal_mark_of_train(module, options, tmp_path):
+    train = write(tmp_path, "q\ty\tv\n1\t0\t2,5\n1\t1\t1.000,25\n")
+    for _ in range(2):  # The second comes from the cache.
+        module(train, cache_dir=tmp_path / "cache", **options).save(tmp_path / "saved")
+    data = kdm.load(tmp_path / "saved")
+    for cell, number in [("1,250", 1.25), ("1.250", 1250)]:
+        x = next(iter(data.predict_dataset(write(tmp_path, f"q\tv\n1\t{cell}\n", "later"))))
+        assert keras.tree.flatten(x)[0].numpy().ravel().tolist() == [number]
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({}, "name those that are in `targets`"),
+        ({"targets": "units", "past": "price"}, "a column of strings"),
+        ({"targets": "price"}, r'na_values=\["12.5\*"\]'),
+    ],
+)
+def test_a_stray_mark_in_a_time_series_gets_only_remedies_that_apply(options, remedy, tmp_path):
+    source = write(tmp_path, table().replace("1698.25", "12.5*", 1))
+    with pytest.raises(kdm.DataError, match=rf"{remedy}\.$") as caught:
+        batches(kdm.TimeSeriesDataModule, source, **TABLE_MODULES["time series"][1], **options)
+    assert "Categorical" not in str(caught.value)
 
 
 # Times

@@ -1,5 +1,6 @@
 """The base of the built-in modules: table options, and a `read` that users can override."""
 
+import dataclasses
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,10 +12,13 @@ from keras_datamodule.module.arrays import call_read
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.kind import Job
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.marks import Marks
 from keras_datamodule.readers.memory import to_frame
-from keras_datamodule.readers.reading import Reading, TableOptions
+from keras_datamodule.readers.reading import Reading, TableOptions, declare_codes
 from keras_datamodule.readers.sources import Source, resolve
 from keras_datamodule.readers.tables import ColumnType, Table, read_table, table_from
+
+_MARKS = "decimal_marks"  # Beside what the kind itself learns.
 
 
 class TableModuleOptions(ModuleOptions, total=False):
@@ -47,6 +51,8 @@ class TableModule(DataModule):
         sheet: The name of a workbook's sheet, or its position from 0.
         **options: Those of `DataModule`.
     """
+
+    _train_marks = Marks()  # From when train is read until `_adopt` keeps them.
 
     def __init__(
         self,
@@ -84,6 +90,7 @@ class TableModule(DataModule):
         """
         with tempfile.TemporaryDirectory() as scratch:
             reading = Reading(Path(scratch), self._table_options, self.limits)
+            reading = self._informed(reading)
             for chunk in self._read_file(resolve("path", path), reading):
                 yield chunk.frame
 
@@ -102,12 +109,29 @@ class TableModule(DataModule):
     ) -> Table:
         """`read_table` on the job's sources, through the user's `read` if there is one."""
         wanted: Any = {"columns": columns, "optional": optional, "others": others, "types": types}
+        job = dataclasses.replace(job, reading=self._informed(job.reading))
         if not self._reads_by_hook(job):
-            return read_table(job.sources, job.reading, **wanted)
-        table = table_from(self._hook_chunks(job), job.reading, **wanted)
-        if not table.chunks.rows:
-            raise DataError(f"{job.sources[0]}: `{type(self).__name__}.read` yielded no rows.")
+            table = read_table(job.sources, job.reading, **wanted)
+        else:
+            table = table_from(self._hook_chunks(job), job.reading, **wanted)
+            if not table.chunks.rows:
+                raise DataError(f"{job.sources[0]}: `{type(self).__name__}.read` yielded no rows.")
+        if self._learnt is None:
+            self._train_marks = table.marks
         return table
+
+    def _informed(self, reading: Reading) -> Reading:
+        """Adds what only the module knows."""
+        marks = Marks((self._learnt or {}).get(_MARKS, {}))
+        return dataclasses.replace(reading, marks=marks, remedy_for_codes=self._remedy_for_codes)
+
+    def _remedy_for_codes(self, column: str) -> str:
+        """What to do if a column that was taken for numbers holds codes. It may be empty."""
+        return declare_codes(column)
+
+    def _adopt(self, learnt: dict[str, Any]) -> None:
+        marks, self._train_marks = self._train_marks, Marks()
+        super()._adopt({_MARKS: marks.state} | learnt if marks.state else learnt)
 
     def _reads_by_hook(self, job: Job) -> bool:
         """Whether a user's `read` takes the place of the built-in readers."""

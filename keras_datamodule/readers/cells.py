@@ -1,5 +1,6 @@
 """What the text of a cell means: a missing value, a truth value, or a number in some notation."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,17 @@ TRUTHS = {"true": True, "false": False}
 
 _SPACES = " '\u2019\u00a0\u202f\u2009"  # They group digits beside either decimal mark.
 
+_ITEM = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_VECTOR = re.compile(
+    rf"\[[\[\s]*{_ITEM}(?:[\[\],;\s]+{_ITEM})+[\]\s]*\]"
+    rf"|[({{]\s*{_ITEM}(?:,\s*{_ITEM})+\s*[)}}]"
+    rf"|(?=.*\.[0-9].*\.[0-9]){_ITEM}(?:(?:,\s+|[;|]\s*|\s+){_ITEM}){{2,}}"
+)
+WRITTEN_VECTOR = (
+    "is a list of numbers written as text, and a cell holds one value. Give each number a column "
+    "of its own, or save the table as Parquet or JSON Lines, which keep lists."
+)
+
 
 @dataclass(frozen=True)
 class Part:
@@ -25,11 +37,14 @@ class Part:
     Attributes:
         cells: The columns that were written as text, so that only their content tells their type.
         separator: What parted the cells, which hints at the decimal mark.
+        localized: Whether numbers are spelled as the writer's country has it. In a workbook, in
+            JSON or in memory, "1.234" is a fraction anywhere.
     """
 
     chunk: Chunk
     cells: Collection[str] = ()
     separator: str | None = None
+    localized: bool = False
 
 
 def tidy(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
@@ -86,6 +101,11 @@ def is_no_number(text: pl.Expr) -> pl.Expr:
     return text.str.to_lowercase().is_in(sorted(NO_NUMBER | {"-nan"}))
 
 
+def is_written_vector(cell: object) -> bool:
+    """Whether a cell is like "[1.5, 2]", which is what a list becomes in a CSV."""
+    return isinstance(cell, str) and bool(_VECTOR.fullmatch(cell.strip()))
+
+
 def holds_decimals(values: pl.Series) -> bool:
     """Whether a column that its source calls strings is mostly like "1.5", and so may be numbers.
 
@@ -93,6 +113,6 @@ def holds_decimals(values: pl.Series) -> bool:
     """
     if values.dtype != pl.String:
         return False
-    sample = values.head(100).drop_nulls()
+    sample = values.head(100).alias("").drop_nulls()
     numbers = sample.filter(sample.cast(pl.Float64, strict=False).is_finite())
     return 2 * len(numbers) > len(sample) and any("." in number for number in numbers)

@@ -9,11 +9,21 @@ import polars as pl
 
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.ledger import Ledger
-from keras_datamodule.readers.cells import MISSING, TRUTHS, is_no_number, plain, tidy, to_numbers
+from keras_datamodule.readers.cells import (
+    MISSING,
+    TRUTHS,
+    WRITTEN_VECTOR,
+    is_no_number,
+    is_written_vector,
+    plain,
+    tidy,
+    to_numbers,
+)
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.inference import NUMERIC, WORDS, ColumnType, Evidence
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_NO_NUMBER = "{value} is not a number. Fix it, or pass na_values=[{value}]."
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class Target:
         decimal: The decimal mark of cells that are still text. None if nothing settles it.
         sentinels: Numbers that stand for a missing value.
         advice: Further remedies for a word among numbers.
+        may_have_footer: Whether its source is one that `skip_footer` applies to.
     """
 
     name: str
@@ -32,6 +43,7 @@ class Target:
     decimal: str | None = "."
     sentinels: tuple[float, ...] = ()
     advice: str = ""
+    may_have_footer: bool = False
 
 
 def dtype_of(kind: ColumnType, seen: Evidence) -> pl.DataType:
@@ -92,9 +104,21 @@ def convert(chunk: Chunk, targets: list[Target], ledger: Ledger) -> Chunk:
     row = int(bad_rows.argmax())
     _, name, problem = faults[int(masks[:, row].argmax())]
     value = chunk.frame[name].slice(row, 1).to_list()[0]
+    if problem.startswith(_NO_NUMBER):
+        target = next(target for target in targets if target.name == name)
+        if is_written_vector(value):
+            problem = "{value} " + WRITTEN_VECTOR
+        elif target.may_have_footer and _ends_file(chunk, bad_rows, row):
+            problem += " If the line is part of a footer, pass skip_footer=."
     error = chunk.error(row, name, problem.replace("{value}", quote(value)))
     ledger.fault(error, int(bad_rows.sum()))
     return result.filter(~bad_rows)
+
+
+def _ends_file(chunk: Chunk, bad_rows: np.ndarray, row: int) -> bool:
+    """Whether no sound row of the same file follows, as far as this chunk shows."""
+    origins = chunk.places["origin"]
+    return bool(bad_rows[row:][(origins[row:] == origins[row]).to_numpy()].all())
 
 
 def _to_number(
@@ -108,7 +132,7 @@ def _to_number(
             _refuse_doubt(chunk, text)
         values = to_numbers(text, target.decimal or ".")
         said_missing = text.to_frame().select(is_no_number(pl.first())).to_series()
-        problem = "{value} is not a number. Fix it, or pass na_values=[{value}]." + target.advice
+        problem = _NO_NUMBER + target.advice
         problems.append((values.is_null() & text.is_not_null() & ~said_missing, problem))
     if target.sentinels:
         values = values.set(values.cast(pl.Float64).is_in(target.sentinels), None)

@@ -27,7 +27,8 @@ def join_columns(frame: pl.DataFrame, packed_clock: bool) -> pl.Series:
     second). Their names say which is which; where they don't, they go from large to small.
     """
     cells = pl.DataFrame([as_text(column) for column in frame])
-    parts = {role: pl.col(name) for role, name in _assign_roles(cells).items()}
+    roles = _assign_roles(cells)  # Taken by position, as `pl.col` reads "*" as a pattern.
+    parts = {role: pl.nth(cells.get_column_index(name)) for role, name in roles.items()}
     return cells.select(_spell(parts, packed_clock)).to_series()
 
 

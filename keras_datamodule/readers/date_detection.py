@@ -38,7 +38,7 @@ def number_format(parts: Iterable[pl.Series], given: str | None) -> tuple[str, i
     compact, column = dict(_COMPACT), ""
     for cells in parts:
         column = cells.name
-        numbers = cells.cast(pl.Float64, strict=False)
+        numbers = cells.alias("").cast(pl.Float64, strict=False)
         if not len(numbers := numbers.filter(numbers.is_finite())):
             continue
         low, high = min(low, numbers.to_numpy().min()), max(high, numbers.to_numpy().max())
@@ -74,6 +74,29 @@ def _is_compact(numbers: pl.Series, low: float, high: float, digits: int) -> boo
         return False
     text = numbers.cast(pl.Int64).cast(pl.String)
     return not date_text.parse_pattern(text, _COMPACT[digits])["wall"].has_nulls()
+
+
+def refuse_year_last(parts: Iterable[tuple[Chunk, pl.Series]], column: str) -> None:
+    """Refuses dates such as 31012020, which as plain numbers would be put in the wrong order."""
+    patterns, days, first = ["%d%m%Y", "%m%d%Y"], set[int](), None
+    for chunk, cells in parts:
+        numbers = cells.alias("").drop_nulls()
+        if not numbers.dtype.is_integer() or not numbers.is_between(1_011_900, 31_122_100).all():
+            return
+        text = numbers.cast(pl.String).str.zfill(8)
+        patterns = [p for p in patterns if not date_text.parse_pattern(text, p)["wall"].has_nulls()]
+        if not patterns or not (numbers % 10_000).is_between(1900, 2100).all():
+            return
+        days.update((numbers // 10_000).unique())
+        first = first or chunk
+    if first and len(days) > 1:  # Otherwise they may be steps that count up.
+        formats = " or ".join(f'time_format="{pattern}"' for pattern in patterns)
+        raise first.error(
+            0,
+            column,
+            f"{quote(first.frame[column][0])} and every other time could be a date with its year "
+            f'last. Pass {formats}, or time_format="number" if they are plain numbers.',
+        )
 
 
 def settle_order(parts: Iterable[tuple[Chunk, pl.Series]], column: str) -> Order | None:

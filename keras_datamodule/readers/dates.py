@@ -20,6 +20,7 @@ from keras_datamodule.readers.date_detection import (
     NUMBER_FORMATS,
     as_numbers,
     number_format,
+    refuse_year_last,
     settle_order,
 )
 from keras_datamodule.readers.date_text import DAY, SECOND, Order
@@ -117,6 +118,8 @@ class TimeFormat:
         elif cells.dtype.is_numeric() and not base.numbers:
             numbers, decimals = number_format((cells for _, cells in columns_of_cells()), given)
             found = dataclasses.replace(found, numbers=numbers, decimals=decimals)
+            if numbers == "number" and not given:
+                refuse_year_last(columns_of_cells(), columns[0])
         elif cells.dtype == pl.String and not pattern and not found.order:
             found = dataclasses.replace(found, order=settle_order(columns_of_cells(), columns[0]))
         if known and known.is_dated and not found.is_dated:
@@ -147,7 +150,7 @@ class TimeFormat:
         self, chunk: Chunk, columns: Sequence[str], ledger: Ledger
     ) -> tuple[np.ndarray, Times]:
         """Returns which rows have a time (all, unless `ledger` skips faults), and their times."""
-        cells = self._cells(chunk, columns)
+        cells = self._cells(chunk, columns).alias("")  # Polars takes "^t$" for a pattern.
         parsed = self._parse(cells)
         good = np.ones(len(chunk), bool)
 

@@ -46,7 +46,8 @@ def read_delimited(
             frame, batch = _parse_batch(batch, separator, layout, dtypes, reading)
             chunk = drop_empty_rows(place(frame, batch, source), layout, reading)
             columns = [chunk.frame.to_series(i).alias(name) for i, name in kept.items()]
-            yield Part(chunk.with_frame(pl.DataFrame(columns)), set(kept.values()), separator)
+            chunk = chunk.with_frame(pl.DataFrame(columns))
+            yield Part(chunk, set(kept.values()), separator, localized=True)
 
 
 def _rows_of_files(

@@ -45,7 +45,7 @@ def _split(lines: list[str], separator: str) -> tuple[list[Row], list[int]]:
     """Returns the rows, and how many lines precede each of them and the end."""
     if separator == " ":
         lines = [line.removeprefix("# ") for line in lines]  # The header of `np.savetxt`.
-    cleaned = (line.replace("\r", " ").rstrip(" ") + "\n" for line in lines)
+    cleaned = (line.removeprefix("\ufeff").replace("\r", " ").rstrip(" ") + "\n" for line in lines)
     reader = csv.reader(cleaned, delimiter=separator, skipinitialspace=True)
     rows, starts = [], [0]
     with contextlib.suppress(csv.Error):  # A huge cell. The rows above it are sample enough.

@@ -1,7 +1,7 @@
 """Tells a remark or a total below a table from its last rows of data."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.readers.cells import NO_NUMBER
@@ -9,6 +9,13 @@ from keras_datamodule.readers.layout import Layout, Row, count_filled, kind_of
 from keras_datamodule.readers.reading import Reading
 
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt):?")
+# Unlike a total, any of these may be a category or a name.
+_STATISTIC = re.compile(
+    r"(?i)((overall |grand )?(average|avg|mean)|overall|median|min(imum)?|max(imum)?|count"
+    r"|std|st\.? ?dev|std\.? ?dev|standard deviation|variance"
+    r"|mittelwert|durchschnitt|moyenne|promedio|media|média|gemiddelde)[.:]?"
+    r"|(grand )?totals? .*"
+)
 _REMARK = re.compile(
     r"(?i)(sources?|notes?)\s*:|(generated|exported|copyright)\b|end of "
     r"|©|[*#] |\(?\d+ (row|record)"
@@ -23,7 +30,32 @@ def tail_size(reading: Reading) -> int:
 def may_be_footer(row: Row, layout: Layout) -> bool:
     """A quick test of a file's last row. If it fails, no footer would be detected."""
     first = next(filter(None, row), "")
-    return count_filled(row) <= 1 or len(row) < len(layout.names) or bool(_TOTAL.fullmatch(first))
+    return count_filled(row) <= 1 or len(row) < len(layout.names) or _is_summary(first)
+
+
+def _is_summary(cell: str) -> bool:
+    return bool(_TOTAL.fullmatch(cell) or _STATISTIC.fullmatch(cell))
+
+
+def _summaries(rows: Sequence[Row], firsts: Mapping[int, str]) -> dict[int, str]:
+    """The labels, by row, of closing rows such as "Average,5", if those above are numbered."""
+    full = [i for i in firsts if count_filled(rows[i]) > 1]
+    found = {}
+    while full:
+        first = firsts[full[-1]]
+        label = first or next(filter(None, rows[full[-1]]))
+        if not (_is_summary(first) or _TOTAL.fullmatch(label)):
+            break
+        found[full.pop()] = label
+    return found if _are_numbered([firsts[i] for i in full]) else {}
+
+
+def _are_numbered(cells: Sequence[str]) -> bool:
+    """Whether cells are times, or ids such as "A17", among which "Average" can't be a value."""
+    if len(cells) < 2 or not all(any(map(str.isdigit, cell)) for cell in cells):
+        return False
+    are_ids = len(set(cells)) == len(cells) and len(set(map(_shape, cells))) == 1
+    return are_ids or all(kind_of(cell) == "time" for cell in cells)
 
 
 def footer_size(
@@ -55,10 +87,14 @@ def _detect(rows: Sequence[Row], layout: Layout) -> int:
     at = next((i for i, name in enumerate(layout.names) if name is not None), 0)
     firsts = {i: "".join(row[at : at + 1]) or row[0] for i, row in enumerate(rows) if row}
     are_times = kind_of(next(iter(firsts.values()), "")) == "time"
+    summaries = _summaries(rows, firsts)
+    firsts |= summaries
 
     def is_remark(i: int) -> bool:
         is_odd = _REMARK.match(firsts[i]) or (are_times and not any(map(str.isdigit, firsts[i])))
-        return bool(_TOTAL.fullmatch(firsts[i]) or (is_odd and len(rows[i]) < width))
+        return bool(
+            i in summaries or _TOTAL.fullmatch(firsts[i]) or (is_odd and len(rows[i]) < width)
+        )
 
     body = list(firsts)
     while body and (is_remark(body[-1]) or count_filled(rows[body[-1]]) == 1):

@@ -90,7 +90,7 @@ def _read_aligned(source: Source, reading: Reading, selection: Selection) -> Ite
         chunk = Chunk(select(joined, kept), _places(lines))
         if any(joined[key].has_nulls() for key in files):  # Undecodable, and counted already.
             chunk = chunk.filter(np.all([joined[key].is_not_null() for key in files], axis=0))
-        yield Part(chunk, cells)
+        yield Part(chunk, cells, localized=True)
 
 
 def _aligned_runs(

@@ -19,7 +19,9 @@ from keras_datamodule.readers.cells import (
     without_nan,
 )
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.reading import TableOptions
+from keras_datamodule.readers.marks import Marks
+from keras_datamodule.readers.matching import refuse_pattern
+from keras_datamodule.readers.reading import Reading
 
 # Saved modules hold these names.
 ColumnType = Literal[
@@ -50,6 +52,7 @@ _MONTH_AND_YEAR = r"(0[1-9]|1[0-2])\.(19|20)[0-9]{2}"
 _EITHER_MARK = r"^[+-]?([1-9][0-9]{0,2}\.[0-9]{3}|[0-9]+)$"
 _AMOUNT = r"[+-]?[0-9][0-9.,\s]*"
 _DECORATED = rf"^(-?\p{{Sc}}\s?{_AMOUNT}|{_AMOUNT}[\p{{Sc}}%]|\({_AMOUNT}\))$"
+_MARKED = rf"^([<>≤≥~]=?\s?{_AMOUNT}|{_AMOUNT}([*†‡]+|-))$"
 
 
 @dataclass
@@ -62,6 +65,7 @@ class Evidence:
     numbers: int = 0
     words: int = 0
     decorated: int = 0  # Words such as "$5" and "5%".
+    marked: int = 0  # Words such as "<0.5" and "12.5*". Among few numbers they are levels.
     some_numbers: set[float] = field(default_factory=set)
     some_words: set[str] = field(default_factory=set)
     fractions: bool = False
@@ -77,7 +81,8 @@ class Evidence:
     @property
     def is_numeric(self) -> bool:
         """Whether this is a column of numbers, in which any word is a fault."""
-        numbers, words = self.numbers + self.decorated, self.words - self.decorated
+        near = self.decorated + (self.marked if len(self.some_numbers) > _VARIED else 0)
+        numbers, words = self.numbers + near, self.words - near
         if not numbers or (self.padded and not self.fractions):
             return False
         if words <= _STRAY_SHARE * (numbers + words) or words <= min(numbers - 1, 2):
@@ -109,13 +114,14 @@ class Survey:
     With `presume`, a point is a decimal point until the table shows otherwise: see `misjudged`.
     """
 
-    def __init__(
-        self, types: Mapping[str, ColumnType], options: TableOptions, presume: bool
-    ) -> None:
+    def __init__(self, types: Mapping[str, ColumnType], reading: Reading, presume: bool) -> None:
+        options = reading.options
         self.types = types
         self._presume = presume
         self.columns: dict[str, Evidence] = defaultdict(Evidence)
         self._decimal = options.decimal
+        self._known = reading.marks
+        self._localized = True
         self._given = [str(value).strip() for value in options.na_values or ()]
         none_at_all = options.na_values is not None and not self._given
         self._missing = [] if none_at_all else [*MISSING, *self._given]
@@ -123,9 +129,11 @@ class Survey:
     def add(self, part: Part) -> Chunk:
         """Returns the part's chunk, with its cells tidied or parsed."""
         columns = []
+        self._localized &= part.localized
         for values in part.chunk.frame:
             seen = self.columns[values.name]
-            if values.name in part.cells and values.dtype == pl.String:
+            refuse_pattern(values, part.chunk)
+            if values.dtype == pl.String and self._are_cells(values.name, part):
                 values = self._read(values, seen, part.separator)
             else:
                 values = _take_typed(values, seen)
@@ -136,6 +144,13 @@ class Survey:
                 seen.dtypes.add(values.dtype)
             columns.append(values)
         return part.chunk.with_frame(pl.DataFrame(columns))
+
+    def _are_cells(self, name: str, part: Part) -> bool:
+        """Strings in a source that has types count too, where decimal commas are expected."""
+        if name in part.cells:
+            return True
+        known = self._known.of_column(name, None) or self._known.of_table(None)
+        return self.types.get(name) in NUMERIC and (self._decimal or known) == ","
 
     def hints(self, separator: str | None) -> dict[str, pl.DataType]:
         """The columns that a CSV parser may read straight to numbers, going by those so far."""
@@ -148,9 +163,13 @@ class Survey:
         return hints
 
     def misjudged(self) -> bool:
-        """Whether points were presumed to be decimal points beside a column of decimal commas."""
+        """Whether points were presumed to be decimal points where decimal commas are in use."""
         presumed = {separator for seen in self.columns.values() for separator in seen.presumed}
-        return any("," in self._table_marks(separator) for separator in presumed)
+        return any("," in self._table_marks(separator) for separator in presumed) or any(
+            (self._known.of_column(name, separator) or self._known.of_table(separator)) == ","
+            for name, seen in self.columns.items()
+            for separator in (seen.presumed if self._localized else ())
+        )
 
     def finish(self) -> None:
         """Settles whether "1,234" was a fraction, now that all the evidence is in."""
@@ -161,17 +180,24 @@ class Survey:
     def decimal(self, name: str) -> str | None:
         """The decimal mark of a column's unparsed cells, or None if nothing settles it."""
         seen = self.columns[name]
-        marks = {self._decimal or self._mark(seen, separator) for separator in seen.waiting}
+        marks = {self._decimal or self._mark(name, separator) for separator in seen.waiting}
         if len(marks) == 1 and None not in marks:
             return marks.pop()
         return None if seen.doubtful else "."
 
-    def _mark(self, seen: Evidence, separator: str | None) -> str | None:
-        """The column's own cells come first, then its neighbours', then the separator's custom."""
+    def _mark(self, name: str, separator: str | None) -> str | None:
+        """By the column's own cells, its neighbours', train's, or else the separator's custom."""
+        seen = self.columns[name]
+        has_comma = "," in (seen.doubtful or "")
+        known = self._known if self._localized or has_comma else Marks()
+        # Where train's columns differed, neighbours say nothing about each other.
+        if not seen.marks[separator] and (mark := known.of_column(name, separator)):
+            return mark
         marks = seen.marks[separator] or self._table_marks(separator)
         if marks:
             return min(marks) if len(marks) == 1 else None
-        has_comma = "," in (seen.doubtful or "")
+        if mark := known.of_table(separator):
+            return mark
         if separator == ";":
             return "," if has_comma else None
         return "." if separator == "," or not has_comma else None
@@ -267,6 +293,7 @@ class Survey:
         if len(words):
             seen.words += int(words["count"].sum())
             seen.decorated += int(words.filter(text.str.contains(_DECORATED))["count"].sum())
+            seen.marked += int(words.filter(text.str.contains(_MARKED))["count"].sum())
             if len(seen.some_words) <= _FEW:
                 seen.some_words.update(words["text"].head(_FEW + 1))
         if len(doubtful) and not self._decimal:

@@ -217,9 +217,11 @@ def _with_header(rows: Sequence[Row], top: int, selection: Selection) -> Layout:
 def drop_empty_rows(chunk: Chunk, layout: Layout, reading: Reading) -> Chunk:
     """Leaves out rows of bare separators, and the header where joined files repeat it."""
     frame, header = chunk.frame, layout.header or ()
-    first = frame.to_series(0)
+    first, name = frame.to_series(0), "".join(header[:1])
+    # Each of the files that were joined may bring its byte order mark, before any quote.
+    names = [name, f"\ufeff{name}", f'\ufeff"{name}"']
     if not first.has_nulls() and (
-        first.dtype != pl.String or not ((first < "!") | (first == "".join(header[:1]))).any()
+        first.dtype != pl.String or not ((first < "!") | first.is_in(names)).any()
     ):
         return chunk
     cells = [pl.nth(i).cast(pl.String).str.strip_chars().fill_null("") for i in range(frame.width)]
@@ -227,7 +229,10 @@ def drop_empty_rows(chunk: Chunk, layout: Layout, reading: Reading) -> Chunk:
     if frame.width == 1:  # Here a quoted "" is how a missing value is told from a blank line.
         tests["empty rows ignored"].append(pl.first().cast(pl.String).ne_missing(""))
     elif header:
-        tests["repeated headers ignored"] = list(map(pl.Expr.eq, cells, header))
+        tests["repeated headers ignored"] = [
+            cells[0].is_in(names),
+            *map(pl.Expr.eq, cells[1:], header[1:]),
+        ]
     drop = np.zeros(len(chunk), bool)
     for what, (test, *others) in tests.items():
         rows = frame.select(test.arg_true()).to_series().to_numpy()

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from keras_datamodule.errors import DataError, quote, suggest
+from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.limits import Limits
 
 _SPACING = re.compile(r"[\s_\u200b\ufeff]+")
@@ -108,6 +109,23 @@ class Selection:
                 f"{lacks}: there is no column {quote(name)}, though {has} has one. Give all "
                 "files the same columns, or name the columns to use."
             )
+
+
+def refuse_pattern(values: pl.Series, chunk: Chunk) -> None:
+    """Polars takes a name like "^t$" for a pattern, even in most methods of that one column.
+
+    Typed numbers without gaps need none of those methods.
+    """
+    if not (values.name.startswith("^") and values.name.endswith("$") and len(values)):
+        return
+    plain = values.alias("")
+    if not plain.dtype.is_numeric() or plain.has_nulls() or plain.is_nan().any():
+        raise chunk.error(
+            0,
+            values.name,
+            'a name that starts with "^" and ends with "$" can\'t be used, since Polars reads it '
+            "as a pattern. Rename the column, or leave it out by naming the ones to use.",
+        )
 
 
 def select(frame: pl.DataFrame, kept: dict[str, str]) -> pl.DataFrame:

@@ -1,6 +1,6 @@
 """What a reader is told: the user's options, the limits, and where to report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import polars as pl
 from keras_datamodule import checks
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.limits import Limits
+from keras_datamodule.readers.marks import Marks
 
 
 @dataclass(frozen=True)
@@ -91,18 +92,27 @@ def _spellings(value: Any) -> tuple[str | float, ...]:
     return tuple(sorted(listed, key=str))
 
 
+def declare_codes(column: str) -> str:
+    """The remedy for a column of codes, in a module that takes feature specs."""
+    return "If the column holds codes, declare it with kdm.Categorical() or leave it out."
+
+
 @dataclass(frozen=True)
 class Reading:
     """The surroundings of one source's read.
 
     Attributes:
         scratch: A folder for spooled chunks, removed when preparation ends.
+        marks: The decimal marks of train, for cells that the source itself leaves in doubt.
+        remedy_for_codes: What the user can do about a column that was wrongly taken for numbers.
     """
 
     scratch: Path
     options: TableOptions = field(default_factory=TableOptions)
     limits: Limits = field(default_factory=Limits)
     ledger: Ledger = field(default_factory=Ledger)
+    marks: Marks = field(default_factory=Marks)
+    remedy_for_codes: Callable[[str], str] = declare_codes
 
     def detect(self, what: str, value: str) -> None:
         """Notes what was worked out about a file. Where files differ, a few findings are listed."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -13,6 +13,7 @@ from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.conversion import Target, convert, dtype_of, is_in_range
 from keras_datamodule.readers.formats import read_parts
 from keras_datamodule.readers.inference import NUMERIC, ColumnType, Survey, infer
+from keras_datamodule.readers.marks import Marks
 from keras_datamodule.readers.matching import Selection, select
 from keras_datamodule.readers.memory import normalize
 from keras_datamodule.readers.reading import Reading
@@ -29,10 +30,12 @@ class Table:
     Attributes:
         chunks: The rows, in order. All chunks have `chunks.schema`, and missing values are null.
         types: Each column's type, as JSON. Passed back as `types`, it reads another source alike.
+        marks: The decimal marks that its cells showed, for the `Reading` of another source.
     """
 
     chunks: Spool
     types: dict[str, ColumnType]
+    marks: Marks = field(default_factory=Marks)
 
 
 def read_table(
@@ -101,7 +104,7 @@ def _settle(
     """Cells are parsed as they come, so a clean source takes one pass and needs no converting."""
     ledger = reading.ledger
     counts = dict(ledger.counts)
-    survey = Survey(given, reading.options, presume)
+    survey = Survey(given, reading, presume)
     schemas: set[tuple[tuple[str, pl.DataType], ...]] = set()
     in_range = True
 
@@ -126,26 +129,28 @@ def _settle(
         return _settle(parts, reading, {**given, **codes}, presume=False)
 
     sentinels = _numbers_among(reading.options.na_values or ())
-    targets = [_target(name, kind, survey, sentinels) for name, kind in types.items()]
+    targets = [_target(name, kind, survey, sentinels, reading) for name, kind in types.items()]
     _report(survey, targets, reading)
     as_wanted = schemas == {tuple((target.name, target.dtype) for target in targets)}
     has_gaps = any(survey.columns[name].has_gaps for name in types if types[name] == "text")
     if not (as_wanted and in_range) or sentinels or has_gaps:
         converted = map(functools.partial(convert, targets=targets, ledger=ledger), chunks)
         chunks = Spool(converted, reading.scratch)
-    return Table(chunks, types)
+    marks = {name: survey.columns[name].marks for name, kind in types.items() if kind in NUMERIC}
+    return Table(chunks, types, Marks.of(marks))
 
 
-def _target(name: str, kind: ColumnType, survey: Survey, sentinels: tuple[float, ...]) -> Target:
+def _target(
+    name: str, kind: ColumnType, survey: Survey, sentinels: tuple[float, ...], reading: Reading
+) -> Target:
     seen = survey.columns[name]
     advice = ""
-    if name not in survey.types:
-        advice += " If the column holds codes, declare it with kdm.Categorical() or leave it out."
+    if name not in survey.types and (remedy := reading.remedy_for_codes(name)):
+        advice += f" {remedy}"
     if seen.doubtful or any("," in word for word in seen.some_words):
         advice += ' If a comma is the decimal mark, pass decimal=",".'
-    if seen.waiting - {None}:
-        advice += " If the line is part of a footer, pass skip_footer=."
-    return Target(name, kind, dtype_of(kind, seen), survey.decimal(name), sentinels, advice)
+    dtype, from_file = dtype_of(kind, seen), bool(seen.waiting - {None})
+    return Target(name, kind, dtype, survey.decimal(name), sentinels, advice, from_file)
 
 
 def _numbers_among(spellings: Iterable[str | float]) -> tuple[float, ...]:

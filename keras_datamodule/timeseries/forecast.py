@@ -46,7 +46,7 @@ def forecast_frame(panel: Panel, outputs: Any) -> pl.DataFrame:
     roles, horizon = panel.learnt.roles, panel.layout.shape.horizon
     order = panel.keys.input_order()
     series = np.repeat(order, horizon)
-    columns = list(panel.keys.frame.select(roles.series)[series]) if roles.series else []
+    columns = [panel.keys.frame[name][series] for name in roles.series]
     if len(panel.part.info["units"]) > 1:
         columns.insert(0, pl.Series("source", panel.keys.sources[series]))
     time = roles.time[0] if len(roles.time) == 1 else "time" if roles.time else "step"

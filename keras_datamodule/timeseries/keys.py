@@ -33,18 +33,19 @@ class Keys:
     @classmethod
     def read(cls, table: Table, columns: Sequence[str], ledger: Ledger) -> tuple[Self, np.ndarray]:
         """Returns the series, and each row's number among them; -1 for a row that is skipped."""
-        chunks, by = table.chunks, [_SOURCE, *columns]
+        chunks, places = table.chunks, _places(columns)
+        by = [_SOURCE, *places]
         found: list[pl.DataFrame] = []
         for chunk, runs in _runs(chunks, columns):
             for name in columns:
                 problem = 'the series is not named. Fill it in, or pass on_error="skip".'
-                chunk = chunk.reject(chunk.frame[name].is_null(), name, problem, ledger)
+                chunk = chunk.reject(chunk.frame[name].alias("").is_null(), name, problem, ledger)
             found.append(runs.drop_nulls().unique(by, keep="first"))
             if sum(map(len, found[1:])) > len(found[0]):  # Keeps both memory and time linear.
                 found = [pl.concat(found).unique(by, keep="first")]
         written = pl.concat(found).unique(by, keep="first")
         keys = written.with_columns(
-            as_integers(written[n]) for n in columns if table.types[n] == "id"
+            as_integers(written[place]) for place, n in places.items() if table.types[n] == "id"
         )
         order = keys.select(pl.arg_sort_by(by)).to_series()
 
@@ -59,7 +60,7 @@ class Keys:
             codes[starts[0] : stop] = np.repeat(
                 found_codes.to_numpy(), np.diff(starts, append=stop)
             )
-        return cls(keys[order]), codes
+        return cls(keys[order].rename(dict(places))), codes
 
     def __len__(self) -> int:
         return self.frame.height
@@ -92,24 +93,36 @@ class Keys:
 
     def state(self) -> dict[str, list[str]]:
         """The keys as JSON, for `find_in`."""
-        return {name: keys_of(self.frame[name]).fill_null("").to_list() for name in self.columns}
+        return {name: self._spelled(name).to_list() for name in self.columns}
+
+    def _spelled(self, column: str) -> pl.Series:
+        return keys_of(self.frame[column].alias("")).fill_null("")
 
     def find_in(self, known: Mapping[str, list[str]], count: int) -> np.ndarray:
         """Each series' place among `count` others, or -1 if they don't hold its key just once."""
         if not known:
             return np.full(len(self), 0 if count == 1 else -1)
-        others = pl.DataFrame(known, dict.fromkeys(known, pl.String)).with_row_index(_CODE)
-        mine = pl.DataFrame([keys_of(self.frame[name]).fill_null("") for name in known])
-        once = others.unique(list(known), keep="none")
-        joined = mine.join(once, list(known), "left", maintain_order="left")
+        places = _places(list(known))
+        others = pl.DataFrame(
+            [pl.Series(at, known[name], pl.String) for at, name in places.items()]
+        )
+        mine = pl.DataFrame({at: self._spelled(name) for at, name in places.items()})
+        once = others.with_row_index(_CODE).unique(list(places), keep="none")
+        joined = mine.join(once, list(places), "left", maintain_order="left")
         return joined[_CODE].cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+def _places(columns: Sequence[str]) -> dict[str, str]:
+    """Maps stand-ins to the columns' names, which Polars would read as patterns if like "*"."""
+    return {f"\0{i}": name for i, name in enumerate(columns)}
 
 
 def _runs(chunks: Spool, columns: Sequence[str]) -> Iterator[tuple[Chunk, pl.DataFrame]]:
     """Yields each chunk, and the key and first row of each of its runs of one series."""
     start = 0
     for chunk in chunks.select(columns):
-        keys = pl.DataFrame([chunk.places["source"].alias(_SOURCE), *chunk.frame])
+        named = {place: chunk.frame[name] for place, name in _places(columns).items()}
+        keys = pl.DataFrame({_SOURCE: chunk.places["source"], **named})
         changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
         firsts = keys.select(changes.arg_true().cast(pl.Int64)).to_series()
         yield chunk, keys[firsts].with_columns((firsts + start).alias(_FIRST))

@@ -223,6 +223,14 @@ class TimeSeriesDataModule(TableModule):
         job.count_units(np.repeat(preparation.timeline.keys.sources, spans))
         return preparation
 
+    def _remedy_for_codes(self, column: str) -> str:
+        roles = self._settings.roles
+        if column not in roles.named:
+            return "If the column is not to be forecast, name those that are in `targets`."
+        if column in roles.past + roles.future + roles.static:
+            return "If the column holds codes, pass a frame in which it is a column of strings."
+        return ""
+
     def _spans(self) -> list[int]:
         cuts = self._settings.cuts
         has_eval = cuts.eval_size or cuts.eval_start is not None

@@ -144,7 +144,7 @@ class Preparation:
         counts = {name: Counts() for name in columns}
         for chunk, rows in self.timeline.pieces(self._table.chunks, columns) if columns else ():
             for column in chunk.frame.filter(rows < stops[self.timeline.series_of(rows)]):
-                counts[column.name].add(keys_of(column))
+                counts[column.name].add(keys_of(column.alias("")))
         return {name: Vocabulary(counts[name].ranked(), FIRST_VALUE) for name in columns}
 
     def _read_values(self, vocabularies: Mapping[str, Vocabulary]) -> tuple[np.ndarray, np.ndarray]:

@@ -78,7 +78,7 @@ class ValueReader:
     def _numbers(self, chunk: Chunk, name: str) -> np.ndarray:
         if name not in self.vocabularies:
             return numbers(chunk, name, "float64")
-        keys = keys_of(chunk.frame[name])
+        keys = keys_of(chunk.frame[name].alias(""))
         ids = self.vocabularies[name].lookup(keys, UNKNOWN).astype(np.float64)
         ids[keys.is_null().to_numpy()] = np.nan
         self.ledger.count(f"unknown values in {quote(name)}", (ids == UNKNOWN).sum())

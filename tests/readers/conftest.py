@@ -23,7 +23,7 @@ class Result:
         self.places = pl.concat([chunk.places for chunk in chunks])
         self.columns = self.frame.to_dict(as_series=False)
         self.lines = self.places["number"].to_list()
-        self.types = table.types
+        self.types, self.marks = table.types, table.marks
         self.ledger = ledger
 
 
@@ -39,11 +39,12 @@ def table(tmp_path_factory):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
-    def read(source, *, skip=False, limits=None, **arguments):
+    def read(source, *, skip=False, limits=None, marks=None, **arguments):
         if isinstance(source, list):
             source = [write(content, number) for number, content in enumerate(source, 1)]
         options = TableOptions(**{key: arguments.pop(key) for key in OPTIONS & set(arguments)})
         reading = Reading(folder, options, limits or Limits(), Ledger(skip_faults=skip))
+        reading = dataclasses.replace(reading, marks=marks) if marks else reading
         sources = resolve("train", write(source, 1))
         return Result(read_table(sources, reading, **arguments), reading.ledger)
 

@@ -291,5 +291,14 @@ def test_serial_numbers_are_dates_only_in_a_column_that_says_so():
     assert not read({"step": [43831]})[0].is_dated
 
 
+def test_dates_without_dashes_and_with_the_year_last_are_refused_until_told():
+    cells = ["31012020", "01022020"]
+    with pytest.raises(DataError, match='line 2, column "t": .* time_format="%d%m%Y", or'):
+        read(cells)
+    assert moments(cells, time_format="%d%m%Y") == [datetime(2020, 1, 31), datetime(2020, 2, 1)]
+    assert not read(cells, time_format="number")[0].is_dated
+    assert not read([1012020, 1012021])[0].is_dated
+
+
 def test_epoch_seconds_do_not_pass_for_an_hour_of_the_year_1601():
     assert moments([1601011200]) == [datetime(2020, 9, 25, 5, 20)]

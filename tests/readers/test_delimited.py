@@ -150,6 +150,18 @@ def test_the_header_of_savetxt_loses_its_mark(table):
     assert table("# a b\n1.5 2\n3 4\n").columns == {"a": [1.5, 3], "b": [2, 4]}
 
 
+@pytest.mark.parametrize("header", ["a,b\n", '"a","b"\n'])
+def test_joined_files_may_each_have_a_byte_order_mark(table, header):
+    content = f"\ufeff{header}x,p\n\ufeff{header}z,q\n"
+    assert table(content).columns == {"a": ["x", "z"], "b": ["p", "q"]}
+
+
+@pytest.mark.parametrize("total", [",Total,3", "Total sales,,3"])
+def test_a_total_below_numbered_rows_may_be_indented_or_say_more(table, total):
+    with pytest.raises(DataError, match=r'line 4: "Total.* footer'):
+        table(f"id,k,v\n1,x,1\n2,z,2\n{total}\n", columns=["v"], others=False)
+
+
 def test_words_in_the_place_of_a_date_are_a_header_above_and_a_footer_below(table):
     content = "Sales, final, net\nday,a,b\n2020-01-01,1,2\nFrom our tills, 2020\n"
     with pytest.raises(DataError, match=r"line 4: .*footer"):
@@ -227,6 +239,24 @@ def test_a_footer_is_refused_until_it_is_skipped(table, footer, count):
     assert table(CLEAN + footer, skip_footer=count).columns == COLUMNS
     assert table(CLEAN + footer, skip=True).columns == COLUMNS
     assert table(CLEAN + footer, skip_footer=0).frame.height == 3 + count
+
+
+@pytest.mark.parametrize(
+    "keys", [["2020-01-01"] * 3, ["1998", "1999", "2000"], ["A1", "B7", "A20"]]
+)
+@pytest.mark.parametrize("labels", [["Average"], ["mean:"], ["Total", "Avg"], ["Min", "Max"]])
+def test_statistics_below_times_or_numbered_ids_are_a_footer(table, keys, labels):
+    content = "k,v\n" + "".join(f"{key},1.5\n" for key in keys + labels)
+    with pytest.raises(DataError, match=f"line 5: .* footer.*skip_footer={len(labels)}"):
+        table(content, columns=["v"], others=False)
+    assert table(content, skip_footer=len(labels)).frame.height == 3
+
+
+@pytest.mark.parametrize(
+    "keys", [["Good", "Poor", "Average"], ["Ann", "Bo", "Max"], ["L1", "L2", "L1", "Max"]]
+)
+def test_the_name_of_a_statistic_is_data_among_names_and_categories(table, keys):
+    assert table("k,v\n" + "".join(f"{key},1\n" for key in keys)).columns["k"] == keys
 
 
 @pytest.mark.parametrize(

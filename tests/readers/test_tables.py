@@ -105,6 +105,62 @@ def test_a_neighbouring_column_settles_the_decimal_mark(table, separator):
     assert (result.frame.row(0), result.types["a"]) == ((1234, 2.5), "number")
 
 
+@pytest.mark.parametrize(
+    ("train", "later", "number"),
+    [
+        (csv(["2,5"]), csv(["1,234"]), 1.234),
+        (csv(["2,5"], "\t"), csv(["1.234"], "\t"), 1234),
+        (csv(["2,5"], ";"), csv(["1.234"], ";"), 1234),
+        (csv(["2.5"], ";"), csv(["1,234"], ";"), 1234),
+        (csv(["2,5"], ";"), "v\n1.234\n", 1234),
+        (csv(["2,5"], ";"), {"v": ["1,234"]}, 1.234),
+        ("k;v\n1.5;2,5\n", "k;v\n1.5;1,234\n", 1.234),
+        # The later source shows that something else wrote it.
+        (csv(["2,5"], ";"), "k;v\n1.5;1.234\n", 1.234),
+        (csv(["2,5"], "\t"), "v\n1.234\n2.5\n", 1.234),
+        (csv(["2,5"], ";"), csv(["1.234"]), 1.234),
+        (csv(["2,5"]), '{"v": "1.234"}\n', 1.234),
+        (csv(["2,5"], ";"), {"v": ["1.234"]}, 1.234),
+    ],
+)
+def test_the_marks_of_train_settle_what_a_later_source_leaves_open(table, train, later, number):
+    known = table(train)
+    assert table(later, types=known.types, marks=known.marks).columns["v"][0] == number
+
+
+def test_a_workbook_takes_no_decimal_comma_from_train(table, tmp_path):
+    pl.DataFrame({"k": [1], "v": [1.234]}).write_excel(tmp_path / "later.xlsx")
+    assert table(tmp_path / "later.xlsx", marks=table(csv(["2,5"])).marks).columns["v"] == [1.234]
+
+
+def test_the_given_decimal_mark_holds_for_strings_in_memory(table):
+    assert table({"v": ["1,234"]}, types={"v": "float"}, decimal=",").columns == {"v": [1.234]}
+
+
+@pytest.mark.parametrize("mark", ["{}*", "<{}", "{}-"])
+def test_marks_on_many_measurements_do_not_make_them_categories(table, mark):
+    with pytest.raises(DataError, match=r'line 2, column "v": .* is not a number'):
+        table(csv([(mark if i % 3 == 0 else "{}").format(i + 0.5) for i in range(30)]))
+    assert table(csv(["1", "2", mark.format(3)] * 10)).types["v"] == "string"
+
+
+def test_skip_footer_is_suggested_only_at_the_end_of_a_file(table):
+    for source, at_end in [
+        (csv([1.5, "x", 2.5]), False),
+        (csv([1.5, 2.5, "x"]), True),
+        ([csv([1.5, 2.5, "x"]), csv([3.5])], True),
+    ]:
+        with pytest.raises(DataError, match="is not a number") as caught:
+            table(source)
+        assert ("skip_footer" in str(caught.value)) == at_end
+
+
+@pytest.mark.parametrize("cell", ["[1.0, 2.0]", "[ 1.  -2e-3]", "(1, 2)", "0.5 1.5 2.5"])
+def test_a_vector_written_as_text_is_called_that(table, cell):
+    with pytest.raises(DataError, match=r'line 2, column "v": .* written as text.*Parquet'):
+        table(csv([cell]), types={"v": "float"})
+
+
 def test_one_file_does_not_lend_its_decimal_mark_to_another_dialect(table):
     assert table(["a,b\n1.5,2.5\n", "a;b\n1.234;2,5\n"]).columns["a"] == [1.5, 1234]
 
