@@ -9,6 +9,7 @@ import polars as pl
 from keras_datamodule.cli.run_folder import read_run, replacing
 from keras_datamodule.module.arguments import import_name
 from keras_datamodule.module.serialization import name_of
+from keras_datamodule.readers.files import find_files
 from keras_datamodule.training.predict import predict
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -20,11 +21,14 @@ def main(workdir: str, input: list[str], output: str, custom: list[str]) -> None
     target = Path(output)
     if (suffix := target.suffix.lower()) not in (*_SEPARATORS, ".parquet"):
         raise ValueError(f"--output={output} must end in .csv, .tsv or .parquet.")
-    if any(target.resolve() == Path(path).resolve() for path in input):
+    source = _source(input)
+    patterns = source.values() if isinstance(source, dict) else input
+    paths = [path for text in patterns for path in find_files(text)] if target.exists() else input
+    if any(target.resolve() == Path(path).resolve() for path in paths):
         raise ValueError(f"--output={output} would overwrite the input. Name another file.")
     objects = {name_of(found): found for found in map(import_name, custom)}
     model, data = read_run(Path(workdir), objects)
-    frame = predict(model, data, _source(input))
+    frame = predict(model, data, source)
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as draft:
         if suffix == ".parquet":

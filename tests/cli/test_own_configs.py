@@ -95,6 +95,13 @@ def test_a_lambda_transform_is_refused_before_the_first_step(capsys):
     assert not Path("run/checkpoints").exists()
 
 
+@pytest.mark.parametrize("source", ["new.csv", "*.csv", ".", "text=new.csv"])
+def test_predictions_never_overwrite_their_input(capsys, source):
+    Path("new.csv").write_text("text\nfine\n")
+    assert main(["predict", "--workdir=run", f"--input={source}", "--output=new.csv"]) == 1
+    assert "would overwrite the input" in capsys.readouterr().err
+
+
 def test_commas_part_the_files_of_a_source_unless_a_file_has_that_name():
     for name in ("a.csv", "b.csv", "b.csv,a.csv"):
         Path(name).touch()
