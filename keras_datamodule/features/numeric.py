@@ -78,6 +78,8 @@ class Numeric(Spec):
                 f"doesn't fit {self.dtype}, the type that this column has in a batch. Fix it, or "
                 f'train with kdm.Numeric(dtype="{wider}") for {quote(name)} in `features`.'
             )
+            if bad.any() and np.isinf(numbers[int(bad.argmax())]):  # No wider type would help.
+                problem = f"doesn't fit {self.dtype}: it is infinite. Make it a finite number."
         kept = cells.reject_values(name, column, bad, problem, chunk, ledger)
         return chunk if kept is chunk else Numeric.screen(self, name, kept, ledger)
 

@@ -109,6 +109,7 @@ def test_long_lists_share_a_few_widths():
     [
         (Numeric(), ["1", "x"], '"x" is not a number'),
         (Numeric(), [1.0, float("inf")], '"inf" doesn\'t fit float32'),
+        (Numeric(dtype="float64"), [1.0, float("-inf")], "it is infinite"),
         (Numeric(), [1.0, 1e39], "doesn't fit float32"),
         (Numeric(dtype="int32"), [1.0, 3.5], '"3.5" doesn\'t fit int32'),
         (Numeric(dtype="int32"), [1, 2**31], "doesn't fit int32"),
