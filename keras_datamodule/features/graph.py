@@ -212,8 +212,11 @@ def _items(field: tf.Tensor | tf.RaggedTensor, shape: Shape, name: str) -> tf.Ra
     size = math.prod(item)
     problem = f"the length doesn't fit the shape {shape}."
     with tf.control_dependencies([_refuse(rows.row_splits % size > 0, name, problem)]):
-        values = tf.reshape(rows.values, [-1, *item])
-    return tf.RaggedTensor.from_row_splits(values, rows.row_splits // size, validate=False)
+        splits = rows.row_splits // size
+    # Grappler merges reshapes and drops their control inputs. The slice makes them wait all the
+    # same, so that none fails first with an error that names no feature.
+    values = tf.reshape(rows.values[: splits[-1] * size], [-1, *item])
+    return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
 
 
 def _arrange(
