@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from keras_datamodule.engine.arrays import Batch, SparseArray
 from keras_datamodule.engine.examples import Selection, at
+from keras_datamodule.engine.feed import unpack
 from keras_datamodule.engine.plan import Shard
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.description import count, named_leaves, samples
@@ -114,13 +116,18 @@ def _decoded(data: DataModule) -> dict[str, Any]:
     if isinstance(stored := data._prepared, Stored) and not data._hooks():
         batch: Batch = data._decode(stored.examples["train"].sample(_SHOWN_ROWS))
     else:
-        batch = next(iter(data.train_dataset()))
-    parts = batch if isinstance(batch, tuple) else (batch,)
+        batch = unpack(next(iter(data.train_dataset())))
+        if not (data._hooks() or data.augment):  # A stream's own batches.
+            batch = data._decode(tf.nest.map_structure(_as_array, batch))
     return {
         name: _as_json(leaf)
-        for part, structure in zip(Batch._fields, parts, strict=False)
+        for part, structure in batch._asdict().items()
         for name, leaf in _by_name(part, structure)
     }
+
+
+def _as_array(leaf: Any) -> Any:
+    return leaf.numpy() if isinstance(leaf, tf.Tensor) else leaf
 
 
 def _by_name(name: str, structure: Any) -> Iterator[tuple[str, Any]]:

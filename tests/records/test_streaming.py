@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 import keras_datamodule as kdm
+from keras_datamodule.module.inspection import inspect
 
 LISTS = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
 NUMBERED = {"features": ["n"], "label": "y", "streaming": True}
@@ -368,3 +369,13 @@ def test_the_label_of_a_skipped_record_is_no_class(tmp_path):
     train = write(tmp_path / "train", numbered(range(4)))
     held = write(tmp_path / "eval", [example(n=[1], y=[2]), example(y=[7])])
     assert kdm.RecordDataModule(train, eval=held, on_error="skip", **NUMBERED).num_classes == 3
+
+
+@pytest.mark.parametrize("options", [{"as_matrix": True}, {"features": {"s": kdm.Sparse(4)}}])
+def test_inspect_decodes_a_streamed_batch(tmp_path, options):
+    records = [example(n=[n], y=[b"a"], s_idx=[1], s_val=[2.0]) for n in (10, 30)]
+    options = {"label": "y", "scale": "standard", "shuffle": False, **options}
+    data = kdm.RecordDataModule(write(tmp_path / "part", records), streaming=True, **options)
+    batch = inspect(data)["batch"]
+    assert batch["y"] == ["a", "a"]
+    assert batch["x[n]"] == [10, 30] if data.as_matrix else batch["x[s]"]["values"] == [2, 2]
