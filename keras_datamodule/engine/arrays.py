@@ -98,14 +98,11 @@ def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def take_runs(array: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
     """`array[start : start + length]` for each start, which must have room."""
-    run_bytes = length * array[:1].nbytes
-    if not (run_bytes and array.flags.c_contiguous) or array.dtype.hasobject:
-        return np.moveaxis(sliding_window_view(array, length, axis=0), -1, 1)[starts]
-    if len(starts) * run_bytes >= _WORTH_ALIGNING_BYTES:
-        # Slower than what follows, but that can't align its result, so TensorFlow would copy it.
+    is_large = len(starts) * length * array[:1].nbytes >= _WORTH_ALIGNING_BYTES
+    if is_large and array.flags.c_contiguous and not array.dtype.hasobject:
+        # Slower than `_copy_runs`, but TensorFlow would copy that one's unaligned result again.
         return take_rows(array, starts[:, None] + np.arange(length))
-    runs = np.ndarray(len(array) - length + 1, f"V{run_bytes}", array, strides=run_bytes // length)
-    return runs[starts].view(array.dtype).reshape(len(starts), length, *array.shape[1:])
+    return _copy_runs(array, starts, length)
 
 
 def pad_runs(
@@ -122,7 +119,7 @@ def pad_runs(
     if not len(array):
         return np.full(mask.shape + array.shape[1:], fill, array.dtype), mask
     if starts.min(initial=0) >= 0 and starts.max(initial=0) + width <= len(array):
-        padded = take_runs(array, starts, width)
+        padded = _copy_runs(array, starts, width)
     else:
         padded = array.take(starts[:, None] + np.arange(width), axis=0, mode="clip")
     padded[~mask] = fill
@@ -134,6 +131,15 @@ def clear_rows(array: np.ndarray, rows: np.ndarray) -> None:
     if array.size:
         items = array.reshape(len(array), -1).view((np.void, array[:1].nbytes))
         items[:, 0][np.flatnonzero(rows)] = np.zeros((), items.dtype)
+
+
+def _copy_runs(array: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
+    """One `memcpy` a run, from a view whose items are all the runs, overlapping."""
+    run_bytes = length * array[:1].nbytes
+    if not (run_bytes and array.flags.c_contiguous) or array.dtype.hasobject:
+        return np.moveaxis(sliding_window_view(array, length, axis=0), -1, 1)[starts]
+    runs = np.ndarray(len(array) - length + 1, f"V{run_bytes}", array, strides=run_bytes // length)
+    return runs[starts].view(array.dtype).reshape(len(starts), length, *array.shape[1:])
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -1,11 +1,13 @@
 """Gathers the batches of a plan, several at a time, in NumPy."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 from keras import tree
 
-from keras_datamodule.engine.arrays import Batch, offsets_of
+from keras_datamodule.engine.arrays import Batch, offsets_of, spans
 from keras_datamodule.engine.examples import Examples, Selection
 from keras_datamodule.engine.plan import Plan
 
@@ -25,20 +27,22 @@ def gather(examples: Examples, selection: Selection, scale: np.ndarray | None) -
     )
 
 
-def gather_joined(plan: Plan, epoch: int, start: int, stop: int) -> tuple[Batch, list[int]]:
-    """Gathers batches that all have the same widths as one, with the rows at which to cut it."""
-    steps = plan.take(epoch, start, stop)
-    widths = {axis: int(by_batch[0]) for axis, by_batch in steps.widths.items()}
-    joined = gather(plan.examples, Selection(steps.ids, widths, plan.key(epoch)), steps.scale)
-    return joined, offsets_of(steps.sizes).tolist()
+def gather_alike(
+    plan: Plan, epoch: int, start: int, stop: int, join: bool
+) -> Iterator[tuple[Batch, dict[int, slice]]]:
+    """Gathers some steps' batches. With `join`, those of the same widths come as one.
 
-
-def gather_each(plan: Plan, epoch: int, start: int, stop: int) -> Iterator[Batch]:
-    """Gathers batches one by one."""
+    Each comes with the rows that belong to each of its steps, counted from `start`.
+    """
     steps, key = plan.take(epoch, start, stop), plan.key(epoch)
-    bounds = offsets_of(steps.sizes).tolist()
-    for index in range(len(steps.sizes)):
-        rows = slice(bounds[index], bounds[index + 1])
-        widths = {axis: int(by_batch[index]) for axis, by_batch in steps.widths.items()}
+    sizes, firsts = steps.sizes, offsets_of(steps.sizes)
+    by_axis = [widths.tolist() for widths in steps.widths.values()]
+    groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for step, *widths in zip(range(len(sizes)), *by_axis, strict=True):
+        groups[0 if join else step, *widths].append(step)
+    for (_, *widths), members in groups.items():
+        rows = spans(firsts[members], sizes[members]) if len(groups) > 1 else slice(None)
+        selection = Selection(steps.ids[rows], dict(zip(steps.widths, widths, strict=True)), key)
         scale = None if steps.scale is None else steps.scale[rows]
-        yield gather(plan.examples, Selection(steps.ids[rows], widths, key), scale)
+        cuts = itertools.starmap(slice, itertools.pairwise(offsets_of(sizes[members]).tolist()))
+        yield gather(plan.examples, selection, scale), dict(zip(members, cuts, strict=True))

@@ -6,6 +6,7 @@ one gathers a block of batches.
 """
 
 import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,13 +17,12 @@ from keras_datamodule.engine import blocks
 from keras_datamodule.engine.arrays import SparseArray, bytes_of
 from keras_datamodule.engine.examples import Examples, Selection, at
 from keras_datamodule.engine.exit_guard import guarded
-from keras_datamodule.engine.fast_datasets import FlatMap, as_written
+from keras_datamodule.engine.fast_datasets import as_written, flat_map
 from keras_datamodule.engine.feed import pack
 from keras_datamodule.engine.plan import Plan
 
-_GATHER_THREADS = 2
 _BLOCK_BYTES = 16 << 20
-_BLOCK_ARRAYS = 128  # Each is an output of the op, and a large op is slow to set up.
+_BLOCK_ARRAYS = 256  # Each is an output of the op, and a large op is slow to set up.
 
 
 class StoredFeed:
@@ -41,14 +41,17 @@ class StoredFeed:
         self.element_spec = probe_spec(plan.examples, sizes, plan.has_fillers)
         self._specs = tf.nest.flatten(self.element_spec)
         self._is_dense = all(isinstance(spec, tf.TensorSpec) for spec in self._specs)
-        self._first = _components(pack(next(blocks.gather_each(plan, 0, 0, 1))))
-        by_bytes = _BLOCK_BYTES // max(1, sum(map(bytes_of, self._first)))
-        self._block = max(1, min(by_bytes, _BLOCK_ARRAYS // len(self._first), plan.steps))
+        [self._first] = self._batches(0, 0, 1)
+        size = max(1, sum(map(bytes_of, self._first)))
+        most = max(1, min(_BLOCK_BYTES // size, _BLOCK_ARRAYS // len(self._first)))
+        self._block = math.ceil(plan.steps / math.ceil(plan.steps / most))  # The last is no stub.
+        # Only long copies free the interpreter lock for long enough to be worth a second thread.
+        self._threads = 2 if self._block * size > _BLOCK_BYTES // 3 else 1
 
     def epoch(self, epoch: tf.Tensor, start: tf.Tensor) -> tf.data.Dataset:
         """The batches of an epoch, from step `start` on."""
         firsts = tf.data.Dataset.range(start, self.plan.steps, self._block)
-        batches = FlatMap(firsts, lambda first: self._load(epoch, first), _GATHER_THREADS)
+        batches = flat_map(firsts, lambda first: self._load(epoch, first), self._threads)
         return batches if self._is_dense else batches.map(as_written(self._assemble))
 
     def _load(self, epoch: tf.Tensor, first: tf.Tensor) -> tf.data.Dataset:
@@ -66,17 +69,18 @@ class StoredFeed:
 
     def _gather(self, epoch: np.int64, first: np.int64) -> list[Any]:
         """How many batches the block has, and their arrays. Empty ones fill up a short block."""
-        steps = (self.plan, int(epoch), int(first), int(first) + self._block)
-        if self._is_dense and all(len(widths) == 1 for widths in self.plan.widths.values()):
-            joined, bounds = blocks.gather_joined(*steps)
-            arrays = _components(pack(joined))
-            batches = [
-                [a[start:stop] for a in arrays] for start, stop in itertools.pairwise(bounds)
-            ]
-        else:
-            batches = [_components(pack(batch)) for batch in blocks.gather_each(*steps)]
+        batches = self._batches(int(epoch), int(first), self._block)
         spare = [array[:0] for array in batches[0]] * (self._block - len(batches))
         return [np.int64(len(batches)), *itertools.chain(*batches), *spare]
+
+    def _batches(self, epoch: int, first: int, count: int) -> list[list[np.ndarray]]:
+        """The arrays of each batch. Sparse ones can't be cut by rows, so they aren't joined."""
+        by_step, join = {}, self._is_dense
+        for joined, cuts in blocks.gather_alike(self.plan, epoch, first, first + count, join):
+            arrays = _components(pack(joined))
+            for step, rows in cuts.items():
+                by_step[step] = [array[rows] for array in arrays] if join else arrays
+        return [by_step[step] for step in range(len(by_step))]
 
     def _assemble(self, *components: tf.Tensor) -> Any:
         remaining = iter(components)

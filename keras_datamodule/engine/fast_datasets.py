@@ -1,6 +1,6 @@
-"""Two pieces of tf.data without the overhead that would otherwise outweigh making a batch.
+"""Some pieces of tf.data without the overhead that would otherwise outweigh making a batch.
 
-Both give exactly what the stock ones give, and tests hold them to that.
+They give exactly what the stock ones give, and tests hold them to that.
 """
 
 from collections.abc import Callable
@@ -12,70 +12,91 @@ from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 # Our own graph code has no Python control flow, and AutoGraph takes long to find that out.
 as_written = tf.autograph.experimental.do_not_convert
 
-# On every pass, tf.data places and optimises each function anew, for 5 to 20 ms. It skips that for
-# a function with the first attribute, which then runs on the dataset's own device.
-_RUN_AS_TRACED = {"experimental_ints_on_device": True, "_tf_data_function": True}
+# On every pass, tf.data places and optimises each function anew, for 5 to 100 ms. It skips that for
+# a function with this attribute, which then runs on the dataset's own device.
+_RUN_AS_TRACED = {"experimental_ints_on_device": True}
 
 
-class FlatMap(tf.data.Dataset):
-    """`numbers.flat_map(make)`, quick to open. With `threads`, they run `make` ahead, in order."""
+Dataset = tf.data.Dataset
 
-    def __init__(
-        self,
-        numbers: tf.data.Dataset,
-        make: Callable[[tf.Tensor], tf.data.Dataset],
-        threads: int = 0,
-    ) -> None:
-        def variant_of(number: tf.Tensor) -> tf.Tensor:
-            dataset = make(number)
-            specs.append(dataset.element_spec)
-            return tf.data.experimental.to_variant(dataset)
 
-        specs: list[Any] = []
-        # A function is deleted with its Python object, so these are kept.
-        self._input_dataset, self._traced = numbers, [_trace(variant_of, tf.int64)]
-        self._spec = specs[0]
-        source = tf.data.experimental.to_variant(numbers)
-        if threads:
-            source = tf.raw_ops.ParallelMapDatasetV2(
-                **self._applied_to(source),
-                num_parallel_calls=threads,
-                deterministic="true",
-                output_types=[tf.variant],
-                output_shapes=[[]],
-            )
-            self._traced.append(_trace(lambda variant: variant, tf.variant))
-        super().__init__(
-            tf.raw_ops.FlatMapDataset(**self._applied_to(source), **self._flat_structure)
+def flat_map(dataset: Dataset, make: Callable[[Any], Dataset], threads: int = 0) -> Dataset:
+    """`dataset.flat_map(make)`. With `threads`, they run `make` ahead, in order."""
+    function = _trace(make, dataset.element_spec)
+    if threads:
+        options = {"num_parallel_calls": threads, "deterministic": "true"}
+        spec = tf.data.DatasetSpec.from_value(function.structured_outputs)
+        made = _Applied(tf.raw_ops.ParallelMapDatasetV2, dataset, function, spec, **options)
+        return flat_map(made, lambda each: each)
+    spec = function.structured_outputs.element_spec
+    return _Applied(tf.raw_ops.FlatMapDataset, dataset, function, spec)
+
+
+def interleave(dataset: Dataset, make: Callable[[Any], Dataset], threads: int, run: int) -> Dataset:
+    """`dataset.interleave`, taking `run` elements from each of `threads` datasets in turn."""
+    function = _trace(make, dataset.element_spec)
+    return _Applied(
+        tf.raw_ops.ParallelInterleaveDatasetV4,
+        dataset,
+        function,
+        function.structured_outputs.element_spec,
+        cycle_length=threads,
+        block_length=run,
+        buffer_output_elements=tf.data.AUTOTUNE,
+        prefetch_input_elements=tf.data.AUTOTUNE,
+        num_parallel_calls=threads,
+        deterministic="true",
+    )
+
+
+def scan(dataset: Dataset, state: Any, step: Callable[[Any, Any], tuple[Any, Any]]) -> Dataset:
+    """`dataset.scan(state, step)`, for dense tensors. The state's may change size, not rank."""
+    loose = tf.nest.map_structure(lambda t: tf.TensorSpec([None] * t.shape.rank, t.dtype), state)
+    function = _trace(step, loose, dataset.element_spec)
+    _, output = function.structured_outputs
+    spec = tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype), output)
+    options = {"initial_state": tf.nest.flatten(state), "preserve_cardinality": True}
+    return _Applied(tf.raw_ops.ScanDataset, dataset, function, spec, **options)
+
+
+def _trace(function: Callable[..., Any], *specs: Any) -> Any:
+    """For our own functions only. A user's may need placing, and gain from optimising."""
+    call = as_written(lambda *inputs: function(*inputs))  # Its own names may not suit a graph.
+    traced = tf.function(call, autograph=False, experimental_attributes=_RUN_AS_TRACED)
+    return traced.get_concrete_function(*specs)
+
+
+class _Applied(Dataset):
+    """The dataset of a raw op that applies a traced function to another."""
+
+    def __init__(self, op: Any, dataset: Dataset, function: Any, spec: Any, **options: Any) -> None:
+        # A function is deleted with its Python object, so that is kept.
+        self._input_dataset, self._function, self._spec = dataset, function, spec
+        variant = op(
+            input_dataset=tf.data.experimental.to_variant(dataset),
+            f=function,
+            other_arguments=function.captured_inputs,
+            **options,
+            **self._flat_structure,
         )
+        super().__init__(variant)
 
     @property
     def element_spec(self) -> Any:
         return self._spec
 
-    def _inputs(self) -> list[tf.data.Dataset]:
+    def _inputs(self) -> list[Dataset]:
         return [self._input_dataset]
 
-    def _applied_to(self, source: tf.Tensor) -> dict[str, Any]:
-        function = self._traced[-1]
-        return {"input_dataset": source, "f": function, "other_arguments": function.captured_inputs}
 
-
-def _trace(function: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType) -> Any:
-    traced = tf.function(
-        as_written(function), autograph=False, experimental_attributes=_RUN_AS_TRACED
-    )
-    return traced.get_concrete_function(tf.TensorSpec([], dtype))
-
-
-class FastIterating(tf.data.Dataset):
+class FastIterating(Dataset):
     """The same dataset, quicker to loop over in Python, as Keras does on JAX and PyTorch.
 
     The stock iterator works out the structure of a batch and checks its shapes again for each one,
     which takes three quarters of its time.
     """
 
-    def __init__(self, dataset: tf.data.Dataset) -> None:
+    def __init__(self, dataset: Dataset) -> None:
         self._input_dataset = dataset
         super().__init__(tf.data.experimental.to_variant(dataset))
 
@@ -83,7 +104,7 @@ class FastIterating(tf.data.Dataset):
     def element_spec(self) -> Any:
         return self._input_dataset.element_spec
 
-    def _inputs(self) -> list[tf.data.Dataset]:
+    def _inputs(self) -> list[Dataset]:
         return [self._input_dataset]
 
     def __iter__(self) -> tf.data.Iterator:
@@ -92,7 +113,7 @@ class FastIterating(tf.data.Dataset):
 
 
 class _Iterator(OwnedIterator):
-    def __init__(self, dataset: tf.data.Dataset) -> None:
+    def __init__(self, dataset: Dataset) -> None:
         super().__init__(dataset)
         specs = tf.nest.flatten(dataset.element_spec)
         self._places = tf.nest.pack_sequence_as(dataset.element_spec, range(len(specs)))

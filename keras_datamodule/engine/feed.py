@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import tensorflow as tf
 
 from keras_datamodule.engine.arrays import Batch
-from keras_datamodule.engine.fast_datasets import FastIterating, FlatMap
+from keras_datamodule.engine.fast_datasets import FastIterating, flat_map
 from keras_datamodule.engine.randomness import key_of
 
 _FOREVER = 1 << 30  # Epochs.
@@ -140,7 +140,7 @@ class Tail:
             start = tf.cast(tf.equal(epoch, first_epoch), tf.int64) * first_step
             return self._epoch(feed, epoch, start)
 
-        return FlatMap(epochs, batches_of)
+        return flat_map(epochs, batches_of)
 
     def _epoch(self, feed: Feed, epoch: tf.Tensor, start: Any = 0) -> tf.data.Dataset:
         # Seeded ops mix in the global seed, which may differ between workers and between runs.
@@ -178,7 +178,7 @@ class Tail:
 
 def _lazily(make: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:
     """The dataset of `make`, whose ops run on each pass, when its first element is asked for."""
-    return FlatMap(tf.data.Dataset.range(1), lambda _: make())
+    return flat_map(tf.data.Dataset.range(1), lambda _: make())
 
 
 def _checked(result: Any, function: Callable[..., Any]) -> Batch:

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_datamodule.engine.fast_datasets import as_written
+from keras_datamodule.engine.fast_datasets import as_written, scan
 from keras_datamodule.engine.stream_parts import Block, Dataset
 
 _WINDOW = 1024
@@ -23,13 +23,12 @@ def thin(blocks: Dataset, rate: float, seed: tf.Tensor) -> Dataset:
         nearest = tf.cast(tf.cast(seen, tf.float64) * rate + 0.5, tf.int64)
         return tf.maximum(nearest, tf.minimum(seen, 1))
 
-    @as_written
     def draw(before: tf.Tensor, block: Block) -> tuple[tf.Tensor, Block]:
         size = tf.size(block.places, tf.int64)
         rows = permutation(size, _vary(seed, before))[: kept_of(before + size) - kept_of(before)]
         return before + size, block.take(tf.sort(rows))
 
-    return blocks.rebatch(_WINDOW).scan(tf.constant(0, tf.int64), draw)
+    return scan(blocks.rebatch(_WINDOW), tf.constant(0, tf.int64), draw)
 
 
 def shuffle(blocks: Dataset, buffer: int, seed: tf.Tensor, hold_back: bool = True) -> Dataset:
@@ -39,7 +38,6 @@ def shuffle(blocks: Dataset, buffer: int, seed: tf.Tensor, hold_back: bool = Tru
     `hold_back`, records stay among their `buffer` neighbours, and no end marker is needed.
     """
 
-    @as_written
     def mix(state: tuple[tf.Tensor, Block], new: Block) -> Any:
         turn, held = state
         pool = Block(*(tf.concat(pair, 0) for pair in zip(held, new, strict=True)))
@@ -50,7 +48,7 @@ def shuffle(blocks: Dataset, buffer: int, seed: tf.Tensor, hold_back: bool = Tru
     blocks = blocks.rebatch(buffer)
     if hold_back:
         blocks = blocks.concatenate(Dataset.from_tensors(Block.empty()))
-    return blocks.scan((tf.constant(0, tf.int64), Block.empty()), mix)
+    return scan(blocks, (tf.constant(0, tf.int64), Block.empty()), mix)
 
 
 def blend(streams: Sequence[Dataset], quotas: Sequence[int]) -> Dataset:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from keras_datamodule.engine.fast_datasets import as_written
+from keras_datamodule.engine.fast_datasets import as_written, scan
 
 Dataset: TypeAlias = tf.data.Dataset
 Reader = Callable[[tf.Tensor], tf.data.Dataset]
@@ -96,7 +96,6 @@ class PartReader:
         batches = records.batch(self._block_size).take(-is_whole)
         batches = batches.concatenate(cut.batch(self._block_size).take(is_whole - 1))
 
-        @as_written
         def check(state: Any, element: Any) -> Any:
             expected, before, size = state
             turn, (records, at_end) = element
@@ -125,7 +124,7 @@ class PartReader:
                 return (turn + 1, seen, size), self._without_bad(Block(records, places))
 
         zero = tf.constant(0, tf.int64)
-        return _numbered(batches).scan((zero, zero, zero), check)
+        return scan(_numbered(batches), (zero, zero, zero), check)
 
     @as_written
     def parse(self, blocks: Dataset, parse: Parse, rows: int | None) -> Dataset:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_datamodule.engine import sharding, stream_order
 from keras_datamodule.engine.arrays import offsets_of
-from keras_datamodule.engine.fast_datasets import as_written
+from keras_datamodule.engine.fast_datasets import as_written, interleave
 from keras_datamodule.engine.feed import pack, unpack
 from keras_datamodule.engine.order import Sampling
 from keras_datamodule.engine.plan import Batching
@@ -229,14 +229,14 @@ class StreamFeed:
         widths = {self._width(rows) for rows in sizes}
         rows = widths.pop() if len(widths) == 1 and fix_rows else None
 
-        @as_written
-        def parse_group(blocks: Block, scales: Dataset | None = None) -> Dataset:
+        def parse_group(window: Any) -> Dataset:
+            blocks, scales = (window, None) if isinstance(window, Block) else window
             parsed = self._reader.parse(Dataset.zip(blocks), self.stream.parse, rows)
             return Dataset.zip(parsed, scales).map(_weighted) if self.has_fillers else parsed
 
         threads = self.flow.parse_threads or min(os.cpu_count() or 1, 8)
         group = int(np.clip(_GROUP_RECORDS // self.batching.size, 1, 16))
-        return batches.window(group).interleave(parse_group, threads, group, threads, True)
+        return interleave(batches.window(group), parse_group, threads, group)
 
     def _served(self, epoch: tf.Tensor, start: tf.Tensor) -> Dataset:
         """Has the service's workers read and, where their batches can be joined, parse.

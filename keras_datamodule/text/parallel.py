@@ -127,9 +127,10 @@ class ParallelTextDataModule(RowModule):
             )
             return Batch(x | field.inputs(*started))
         y, mask = field.pad(part[field.stored], rows, selection.widths[field.column])
-        shifted = np.empty_like(y)
-        shifted[:, 0], shifted[:, 1:] = self._start_id, y[:, :-1]
-        x |= field.inputs(np.where(mask, shifted, field.tokenizer.pad_id), mask)
+        shifted = np.roll(y, 1)
+        shifted[:, 0] = self._start_id
+        shifted[~mask] = field.tokenizer.pad_id
+        x |= field.inputs(shifted, mask)
         real = mask.astype(np.float32)
         return Batch(x, y, real if weights is None else real * weights[:, None])
 

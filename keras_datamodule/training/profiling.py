@@ -133,7 +133,7 @@ def _numpy_stages(data: DataModule, steps: int) -> dict[str, float]:
     began = time.perf_counter()
     feed.plan.take(0, 0, steps)
     planned = time.perf_counter()
-    for _ in blocks.gather_each(feed.plan, 0, 0, steps):
+    for _ in blocks.gather_alike(feed.plan, 0, 0, steps, join=False):
         pass
     return {
         "plan_ms_per_batch": (planned - began) * 1000 / steps,

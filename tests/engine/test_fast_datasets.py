@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_datamodule.engine.fast_datasets import FastIterating, FlatMap
+from keras_datamodule.engine.fast_datasets import FastIterating, flat_map, interleave, scan
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -74,9 +74,29 @@ def test_nested_flat_maps_keep_order_captures_and_python_functions(threads):
             square = tf.numpy_function(lambda n: n * n, [j], tf.int64)
             return tf.data.Dataset.from_tensors({"i": i + offset, "j": square}).repeat(2)
 
-        return FlatMap(tf.data.Dataset.range(i), inner, threads)
+        return flat_map(tf.data.Dataset.range(i), inner, threads)
 
-    dataset = FlatMap(tf.data.Dataset.range(5), outer).map(lambda element: element)
+    dataset = flat_map(tf.data.Dataset.range(5), outer).map(lambda element: element)
     gc.collect()
     expected = [{"i": 100 + i, "j": j * j} for i in range(5) for j in range(i) for _ in range(2)]
     np.testing.assert_equal(list(dataset.as_numpy_iterator()), expected)
+
+
+@pytest.mark.parametrize("make", STRUCTURES.values(), ids=STRUCTURES)
+def test_interleaved_windows_are_those_of_the_stock_interleave(make):
+    windows = tf.data.Dataset.range(11).window(3)
+    stock = windows.interleave(lambda window: window.map(make), 2, 2)
+    ours = interleave(windows, lambda window: window.map(make), threads=2, run=2)
+    assert (repr(list(ours)), ours.element_spec) == (repr(list(stock)), stock.element_spec)
+
+
+def test_a_scan_with_a_growing_state_is_the_stock_scan():
+    def step(state, element):
+        seen = tf.concat([state.left, [element["i"]]], 0)
+        return Pair(seen, state.right + 1), {"seen": seen, "before": state.right}
+
+    numbers = tf.data.Dataset.range(4).map(lambda i: {"i": i})
+    first = Pair(tf.zeros([0], tf.int64), tf.constant(10))
+    ours, stock = scan(numbers, first, step), numbers.scan(first, step)
+    np.testing.assert_equal(list(ours.as_numpy_iterator()), list(stock.as_numpy_iterator()))
+    assert (ours.element_spec, len(ours)) == (stock.element_spec, 4)
