@@ -83,7 +83,7 @@ def speed(bench: Bench) -> Iterator[Row]:
     contenders: dict[str, Any] = {name: partial(drain, d, records) for name, d in datasets.items()}
     endless = iter(parse_each_then_batch(paths).repeat())
     contenders["parse each, then batch"] = taking(endless, bench.size(150, 2), BATCH)
-    rates = bench.race(contenders, 3)
+    rates = bench.race(contenders)
     for ours, against, target in [
         ("stored", "parse each, then batch", 40),
         ("stored", "shuffle, batch, parse", 4),

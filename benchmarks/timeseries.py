@@ -40,7 +40,7 @@ def speed(bench: Bench) -> Iterator[Row]:
             endless = iter(variant)  # Made once, so that filling a shuffle buffer isn't timed.
             _check(next(endless), steps)
             contenders[f"{name} {index}"] = taking(endless, bench.size(batches, 2), BATCH)
-    rates = bench.race(contenders, rounds=3)
+    rates = bench.race(contenders)
 
     workload = f"Windows: {len(steps):,} x {COLUMNS}, {WINDOW} in, {HORIZON} out, batch {BATCH}"
     for name, (target, _, variants) in baselines.items():

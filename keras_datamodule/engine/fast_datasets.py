@@ -17,10 +17,9 @@ as_written = tf.autograph.experimental.do_not_convert
 _RUN_AS_TRACED = {"experimental_ints_on_device": True}
 
 
-Dataset = tf.data.Dataset
-
-
-def flat_map(dataset: Dataset, make: Callable[[Any], Dataset], threads: int = 0) -> Dataset:
+def flat_map(
+    dataset: tf.data.Dataset, make: Callable[[Any], tf.data.Dataset], threads: int = 0
+) -> tf.data.Dataset:
     """`dataset.flat_map(make)`. With `threads`, they run `make` ahead, in order."""
     function = _trace(make, dataset.element_spec)
     if threads:
@@ -32,7 +31,9 @@ def flat_map(dataset: Dataset, make: Callable[[Any], Dataset], threads: int = 0)
     return _Applied(tf.raw_ops.FlatMapDataset, dataset, function, spec)
 
 
-def interleave(dataset: Dataset, make: Callable[[Any], Dataset], threads: int, run: int) -> Dataset:
+def interleave(
+    dataset: tf.data.Dataset, make: Callable[[Any], tf.data.Dataset], threads: int, run: int
+) -> tf.data.Dataset:
     """`dataset.interleave`, taking `run` elements from each of `threads` datasets in turn."""
     function = _trace(make, dataset.element_spec)
     return _Applied(
@@ -49,7 +50,9 @@ def interleave(dataset: Dataset, make: Callable[[Any], Dataset], threads: int, r
     )
 
 
-def scan(dataset: Dataset, state: Any, step: Callable[[Any, Any], tuple[Any, Any]]) -> Dataset:
+def scan(
+    dataset: tf.data.Dataset, state: Any, step: Callable[[Any, Any], tuple[Any, Any]]
+) -> tf.data.Dataset:
     """`dataset.scan(state, step)`, for dense tensors. The state's may change size, not rank."""
     loose = tf.nest.map_structure(lambda t: tf.TensorSpec([None] * t.shape.rank, t.dtype), state)
     function = _trace(step, loose, dataset.element_spec)
@@ -66,10 +69,12 @@ def _trace(function: Callable[..., Any], *specs: Any) -> Any:
     return traced.get_concrete_function(*specs)
 
 
-class _Applied(Dataset):
+class _Applied(tf.data.Dataset):
     """The dataset of a raw op that applies a traced function to another."""
 
-    def __init__(self, op: Any, dataset: Dataset, function: Any, spec: Any, **options: Any) -> None:
+    def __init__(
+        self, op: Any, dataset: tf.data.Dataset, function: Any, spec: Any, **options: Any
+    ) -> None:
         # A function is deleted with its Python object, so that is kept.
         self._input_dataset, self._function, self._spec = dataset, function, spec
         variant = op(
@@ -85,18 +90,18 @@ class _Applied(Dataset):
     def element_spec(self) -> Any:
         return self._spec
 
-    def _inputs(self) -> list[Dataset]:
+    def _inputs(self) -> list[tf.data.Dataset]:
         return [self._input_dataset]
 
 
-class FastIterating(Dataset):
+class FastIterating(tf.data.Dataset):
     """The same dataset, quicker to loop over in Python, as Keras does on JAX and PyTorch.
 
     The stock iterator works out the structure of a batch and checks its shapes again for each one,
     which takes three quarters of its time.
     """
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: tf.data.Dataset) -> None:
         self._input_dataset = dataset
         super().__init__(tf.data.experimental.to_variant(dataset))
 
@@ -104,7 +109,7 @@ class FastIterating(Dataset):
     def element_spec(self) -> Any:
         return self._input_dataset.element_spec
 
-    def _inputs(self) -> list[Dataset]:
+    def _inputs(self) -> list[tf.data.Dataset]:
         return [self._input_dataset]
 
     def __iter__(self) -> tf.data.Iterator:
@@ -113,7 +118,7 @@ class FastIterating(Dataset):
 
 
 class _Iterator(OwnedIterator):
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: tf.data.Dataset) -> None:
         super().__init__(dataset)
         specs = tf.nest.flatten(dataset.element_spec)
         self._places = tf.nest.pack_sequence_as(dataset.element_spec, range(len(specs)))
