@@ -21,6 +21,7 @@ from keras_datamodule.engine.fast_datasets import as_written, flat_map
 from keras_datamodule.engine.feed import pack
 from keras_datamodule.engine.plan import Plan
 
+_BLOCK_BATCHES = 64  # The first batch waits for its whole block.
 _BLOCK_BYTES = 16 << 20
 _BLOCK_ARRAYS = 256  # Each is an output of the op, and a large op is slow to set up.
 
@@ -43,7 +44,7 @@ class StoredFeed:
         self._is_dense = all(isinstance(spec, tf.TensorSpec) for spec in self._specs)
         [self._first] = self._batches(0, 0, 1)
         size = max(1, sum(map(bytes_of, self._first)))
-        most = max(1, min(_BLOCK_BYTES // size, _BLOCK_ARRAYS // len(self._first)))
+        most = max(1, min(_BLOCK_BATCHES, _BLOCK_BYTES // size, _BLOCK_ARRAYS // len(self._first)))
         self._block = math.ceil(plan.steps / math.ceil(plan.steps / most))  # The last is no stub.
         # Only long copies free the interpreter lock for long enough to be worth a second thread.
         self._threads = 2 if self._block * size > _BLOCK_BYTES // 3 else 1
