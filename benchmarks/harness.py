@@ -25,8 +25,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_datamodule.engine.fast_datasets import FastIterating
-
 
 @dataclass(frozen=True)
 class Bench:
@@ -134,7 +132,6 @@ def fit_row(
     else:
         constant = data.train_dataset().cache()
         drain(constant, 0)
-    constant = FastIterating(constant)  # Or, on JAX, the quicker iterator would hide our costs.
 
     def fit(dataset: tf.data.Dataset) -> int:
         model.fit(dataset, epochs=2, shuffle=False, verbose=0)
