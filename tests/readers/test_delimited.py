@@ -25,7 +25,7 @@ SAME_TABLE = {
     "UTF-16 without BOM": CLEAN.encode("utf-16-be"),
     "UTF-32": CLEAN.encode("utf-32"),
     "Latin-1": CLEAN.encode("latin-1"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "zlib of UTF-16": zlib.compress(CLEAN.encode("utf-16")),
     "title": "Sizes\n" + CLEAN,
     "title with a comma": "Sizes, all years\n\n" + CLEAN,
@@ -283,7 +283,7 @@ def test_a_last_row_with_only_its_first_cell_is_no_footer(table, content):
         (b"\x93NUMPY\x01\0", "NumPy file"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", r"Save it as \.xlsx"),
         ("<!DOCTYPE html>\n<html>", "HTML"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
     ],
 )
 def test_what_is_no_table_is_refused(table, content, message):
