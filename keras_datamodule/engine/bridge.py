@@ -16,7 +16,7 @@ import tensorflow as tf
 from keras_datamodule.engine import blocks
 from keras_datamodule.engine.arrays import SparseArray, bytes_of
 from keras_datamodule.engine.examples import Examples, Selection, at
-from keras_datamodule.engine.exit_guard import guarded
+from keras_datamodule.engine.exit_guard import GuardedFunction
 from keras_datamodule.engine.fast_datasets import as_written, flat_map
 from keras_datamodule.engine.feed import pack
 from keras_datamodule.engine.plan import Plan
@@ -58,10 +58,8 @@ class StoredFeed:
     def _load(self, epoch: tf.Tensor, first: tf.Tensor) -> tf.data.Dataset:
         """A block's batches. As a list, they are handed on without any op being run, or a copy."""
         dtypes = [_dtype(array) for array in self._first]
-        gather = guarded(self._gather, stand_in=[np.int64(1), *self._first * self._block])
-        count, *tensors = tf.numpy_function(
-            gather, [epoch, first], [tf.int64, *dtypes * self._block]
-        )
+        gather = GuardedFunction(self._gather)
+        count, *tensors = gather([epoch, first], [tf.int64, *dtypes * self._block])
         loose = tuple(tf.TensorSpec([None] * a.ndim, _dtype(a)) for a in self._first)
         spec = self.element_spec if self._is_dense else loose
         shapes = [leaf.shape for leaf in tf.nest.flatten(spec)]

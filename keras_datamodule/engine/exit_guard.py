@@ -1,50 +1,57 @@
 """Keeps the process from hanging at exit while a prefetch thread is inside Python.
 
 A thread that asks for the interpreter lock during finalisation never returns, and TensorFlow waits
-for it. So, at exit, calls from tf.data are turned away, and the exit waits until they have stopped.
+for it. So the graph checks a flag before each call. The exit sets it, and waits for the calls that
+had passed it. A prefetch, however deep or slow, then fills up with errors that nobody reads.
 """
 
 import atexit
 import threading
 import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
-_QUIET_SECONDS = 0.1
-_LONGEST_WAIT_SECONDS = 5.0
+import tensorflow as tf
 
-_lock = threading.Lock()
-_in_flight = 0
-_last_call: float | None = None
-_closing = False
+from keras_datamodule.engine.feed import Counter
+
+_QUIET_SECONDS = 0.1  # Far longer than a thread takes from the flag into Python.
 
 
-def guarded(function: Callable[..., Any], stand_in: Any) -> Callable[..., Any]:
-    """Wraps a function for `tf.numpy_function`. During exit it returns `stand_in` at once."""
+class GuardedFunction:
+    """A NumPy function for a graph. Once the process is exiting, it fails outside Python."""
 
-    def call(*arguments: Any) -> Any:
-        _count(+1)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.is_exiting = Counter()
+        self.threads_inside: set[int] = set()
+
+    def __call__(self, inputs: Sequence[tf.Tensor], dtypes: Sequence[tf.DType]) -> list[tf.Tensor]:
+        """Adds the call to the graph, as `tf.numpy_function` does."""
+        may_enter = tf.equal(self.is_exiting.read(), 0)
+        _in_use.add(self)
+        check = tf.raw_ops.Assert(condition=may_enter, data=["The process is exiting."])
+        with tf.control_dependencies([check]):
+            return tf.numpy_function(self._run, inputs, dtypes)
+
+    def _run(self, *arguments: Any) -> Any:
+        self.threads_inside.add(threading.get_ident())
         try:
-            return stand_in if _closing else function(*arguments)
+            return self._function(*arguments)
         finally:
-            _count(-1)
-
-    return call
+            self.threads_inside.remove(threading.get_ident())
 
 
-def _count(change: int) -> None:
-    global _in_flight, _last_call
-    with _lock:
-        _in_flight += change
-        _last_call = time.monotonic()
+_in_use: weakref.WeakSet[GuardedFunction] = weakref.WeakSet()
 
 
 @atexit.register
-def _wait_until_quiet() -> None:
-    global _closing
-    _closing = True
-    began = time.monotonic()
-    while _last_call is not None and time.monotonic() < began + _LONGEST_WAIT_SECONDS:
-        time.sleep(0.01)
-        if not _in_flight and time.monotonic() - max(began, _last_call) >= _QUIET_SECONDS:
-            return
+def _close() -> None:
+    functions = list(_in_use)
+    for function in functions:
+        function.is_exiting.set(1)
+    is_busy = bool(functions)
+    while is_busy:
+        time.sleep(_QUIET_SECONDS)
+        is_busy = any(function.threads_inside for function in functions)

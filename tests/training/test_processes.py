@@ -124,3 +124,24 @@ def test_the_process_exits_while_prefetch_is_busy(ending, code):
         if code < 0:
             process.send_signal(signal.SIGINT)
         assert finish(process) == [code]
+
+
+ENDLESS_PREFETCH = """
+import atexit, numpy
+@atexit.register  # Before the package's own hook, so it runs after that.
+def read_on():
+    try:
+        while True: assert next(batches).numpy().tolist() == [next(numbers) % 8]
+    except tf.errors.InvalidArgumentError as error:
+        print(error.message)
+import itertools, tensorflow as tf, keras_datamodule as kdm
+data = kdm.DataModule({"x": numpy.arange(8)}, batch_size=1, shuffle=False, prefetch=1 << 30)
+batches, numbers = iter(data.train_dataset_from(0)), itertools.count(1)
+next(batches)
+"""
+
+
+def test_a_prefetch_that_never_fills_neither_delays_the_exit_nor_makes_up_batches():
+    with start("-c", ENDLESS_PREFETCH, stdout=subprocess.PIPE) as process:
+        assert finish(process) == [0]
+        assert "The process is exiting" in process.stdout.read()
