@@ -56,6 +56,9 @@ def tidy(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
         pl.any_horizontal((end.min() <= 32) | (end.max() > 127) for end in ends)
     ).item():
         cells = cells.str.strip_chars()
+    longest = max((len(word.encode()) for word in missing), default=0)
+    if (cells.str.len_bytes() > longest).all():  # As times are. Lengths need no hashing.
+        return cells
     is_missing = cells.is_in(["", *missing])
     return cells.set(is_missing.fill_null(False), None) if is_missing.any() else cells
 

@@ -5,10 +5,8 @@ parsed as a CSV of two columns whose rows end at spaces, so no Python runs per p
 """
 
 import dataclasses
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -20,6 +18,7 @@ from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.columns import as_lists
 from keras_datamodule.readers.files import is_file, unpacked_name
 from keras_datamodule.readers.lines import read_lines
+from keras_datamodule.readers.overlap import parse_ahead
 from keras_datamodule.readers.reading import Reading
 
 _RUN_BYTES = 3 << 20  # With less text at a time, Polars's cost for each call shows.
@@ -200,11 +199,8 @@ class _SideFiles:
 
 def _with_pairs(chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, list[pl.Series] | None]]:
     """Parses each chunk's pairs on a second thread, while this one reads and splits the next."""
-    with ThreadPoolExecutor(1) as pool:
-        jobs = ((chunk, pool.submit(_pair_columns, chunk.frame["pairs"])) for chunk in chunks)
-        for job, _ in itertools.pairwise(itertools.chain(jobs, [None])):
-            assert job is not None
-            yield job[0], job[1].result()
+    for chunk, parsed in parse_ahead(lambda c: _pair_columns(c.frame["pairs"]), chunks, 1):
+        yield chunk, parsed.result()
 
 
 def _pair_columns(pairs: pl.Series) -> list[pl.Series] | None:

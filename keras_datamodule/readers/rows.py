@@ -7,7 +7,7 @@ After that, a position is inside quotes exactly if an odd number of them precede
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -58,6 +58,14 @@ class Rows:
         """The text of every row, or of the `last` few, without its end."""
         ends = [-1, *self.find("\n").tolist()][-last - 1 if last else 0 :]
         return [self.text[start + 1 : end] for start, end in itertools.pairwise(ends)]
+
+    def cut(self, size: int) -> list["Rows"]:
+        """The rows within the first `size` bytes, and the rest. Neither is listed if empty."""
+        ends = replace(self, text=self.text[:size]).find("\n")
+        count, end = len(ends), ends[-1] + 1 if len(ends) else 0
+        head = replace(self, text=self.text[:end], lines=self.lines[:count])
+        rest = replace(self, text=self.text[end:], lines=self.lines[count:])
+        return [rows for rows in (head, rest) if len(rows)]
 
     def without(self, drop: np.ndarray) -> "Rows":
         """Leaves out the rows where `drop` is true."""

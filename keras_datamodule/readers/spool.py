@@ -11,6 +11,7 @@ import polars as pl
 from keras_datamodule.readers.chunk import Chunk
 
 _CHUNK_BYTES = 4 << 20  # Smaller chunks are joined, so that many small files cost no more than one.
+_FEW_PIECES = 2  # So few are not worth copying into one.
 _MEMORY_BYTES = 48 << 20  # Chunks beyond this wait on disk.
 
 
@@ -80,9 +81,9 @@ def _join_small(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 
 def _join(chunks: list[Chunk]) -> Chunk:
-    if len(chunks) == 1:
-        return chunks[0]
     joined = Chunk.concat(chunks)
+    if len(chunks) <= _FEW_PIECES:
+        return joined
     return Chunk(joined.frame.rechunk(), joined.places.rechunk())
 
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from keras_datamodule.ledger import Ledger
-from keras_datamodule.readers import delimited, files, json_lines
+from keras_datamodule.readers import delimited, files, json_lines, row_parsing
 from keras_datamodule.readers.limits import Limits
 from keras_datamodule.readers.reading import Reading, TableOptions
 from keras_datamodule.readers.sources import resolve
@@ -57,5 +57,6 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(files, "_HEAD", 64)
     monkeypatch.setattr(files, "_BLOCK", 1500)
     monkeypatch.setattr(delimited, "_HEAD_BYTES", 1000)
-    monkeypatch.setattr(delimited, "_BATCH_BYTES", 1000)
+    monkeypatch.setattr(row_parsing, "_BATCH_BYTES", 1000)
+    monkeypatch.setattr(row_parsing, "_FIRST_BYTES", 700)
     monkeypatch.setattr(json_lines, "_BATCH_BYTES", 1000)
