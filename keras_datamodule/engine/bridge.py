@@ -21,7 +21,7 @@ from keras_datamodule.engine.fast_datasets import as_written, flat_map
 from keras_datamodule.engine.feed import pack
 from keras_datamodule.engine.plan import Plan
 
-_BLOCK_BATCHES = 64  # The first batch waits for its whole block.
+_BLOCK_BATCHES = 64  # A batch waits for its whole block.
 _BLOCK_BYTES = 16 << 20
 _BLOCK_ARRAYS = 256  # Each is an output of the op, and a large op is slow to set up.
 
@@ -45,37 +45,44 @@ class StoredFeed:
         [self._first] = self._batches(0, 0, 1)
         size = max(1, sum(map(bytes_of, self._first)))
         most = max(1, min(_BLOCK_BATCHES, _BLOCK_BYTES // size, _BLOCK_ARRAYS // len(self._first)))
-        self._block = math.ceil(plan.steps / math.ceil(plan.steps / most))  # The last is no stub.
+        rest = max(1, plan.steps - 1)
+        self._block = math.ceil(rest / math.ceil(rest / most))  # The last is no stub.
         # Only long copies free the interpreter lock for long enough to be worth a second thread.
         self._threads = 2 if self._block * size > _BLOCK_BYTES // 3 else 1
 
     def epoch(self, epoch: tf.Tensor, start: tf.Tensor) -> tf.data.Dataset:
         """The batches of an epoch, from step `start` on."""
-        firsts = tf.data.Dataset.range(start, self.plan.steps, self._block)
-        batches = flat_map(firsts, lambda first: self._load(epoch, first), self._threads)
+        # The first comes alone: from a cold disk, a block of scattered rows takes seconds.
+        limit = tf.cast(start < self.plan.steps, tf.int64) * (self.plan.steps + self._block)
+        stops = tf.data.Dataset.range(start + 1, limit, self._block)
+
+        def load(stop: tf.Tensor) -> tf.data.Dataset:
+            return self._load(epoch, tf.maximum(start, stop - self._block), stop)
+
+        batches = flat_map(stops, load, self._threads)
         return batches if self._is_dense else batches.map(as_written(self._assemble))
 
-    def _load(self, epoch: tf.Tensor, first: tf.Tensor) -> tf.data.Dataset:
+    def _load(self, epoch: tf.Tensor, first: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
         """A block's batches. As a list, they are handed on without any op being run, or a copy."""
         dtypes = [_dtype(array) for array in self._first]
         gather = GuardedFunction(self._gather)
-        count, *tensors = gather([epoch, first], [tf.int64, *dtypes * self._block])
+        count, *tensors = gather([epoch, first, stop], [tf.int64, *dtypes * self._block])
         loose = tuple(tf.TensorSpec([None] * a.ndim, _dtype(a)) for a in self._first)
         spec = self.element_spec if self._is_dense else loose
         shapes = [leaf.shape for leaf in tf.nest.flatten(spec)]
         listed = tf.raw_ops.ListDataset(tensors=tensors, output_types=dtypes, output_shapes=shapes)
         return tf.data.experimental.from_variant(listed, spec).take(count)
 
-    def _gather(self, epoch: np.int64, first: np.int64) -> list[Any]:
+    def _gather(self, epoch: np.int64, first: np.int64, stop: np.int64) -> list[Any]:
         """How many batches the block has, and their arrays. Empty ones fill up a short block."""
-        batches = self._batches(int(epoch), int(first), self._block)
+        batches = self._batches(int(epoch), int(first), int(stop))
         spare = [array[:0] for array in batches[0]] * (self._block - len(batches))
         return [np.int64(len(batches)), *itertools.chain(*batches), *spare]
 
-    def _batches(self, epoch: int, first: int, count: int) -> list[list[np.ndarray]]:
+    def _batches(self, epoch: int, first: int, stop: int) -> list[list[np.ndarray]]:
         """The arrays of each batch. Sparse ones can't be cut by rows, so they aren't joined."""
         by_step, join = {}, self._is_dense
-        for joined, cuts in blocks.gather_alike(self.plan, epoch, first, first + count, join):
+        for joined, cuts in blocks.gather_alike(self.plan, epoch, first, stop, join):
             arrays = _components(pack(joined))
             for step, rows in cuts.items():
                 by_step[step] = [array[rows] for array in arrays] if join else arrays

@@ -47,6 +47,20 @@ def test_blocks_of_any_size_give_the_plans_batches(monkeypatch, arrays, gather, 
             np.testing.assert_array_equal(tf.sparse.to_dense(x["hot"]), hot)
 
 
+@pytest.mark.parametrize(
+    ("start", "sizes"), [(0, [1, 4, 4, 3]), (3, [1, 4, 4]), (11, [1]), (12, [])]
+)
+def test_the_first_batch_of_a_pass_waits_for_no_other(monkeypatch, start, sizes):
+    monkeypatch.setattr(bridge, "_BLOCK_BATCHES", 4)
+    gathered = []
+    examples = Examples(range(12), lambda chosen: gathered.append(chosen.ids) or Batch(chosen.ids))
+    feed = bridge.StoredFeed(Plan(examples, Batching(1), Sampling()))
+    gathered.clear()
+    batches = feed.epoch(tf.constant(0, tf.int64), tf.constant(start, tf.int64))
+    assert [batch.numpy().item() for batch in batches] == list(range(start, 12))
+    assert list(map(len, gathered)) == sizes
+
+
 def test_an_exception_in_a_numpy_function_loses_its_type_so_faults_are_raised_earlier():
     class OwnError(ValueError):
         pass
