@@ -1,8 +1,6 @@
 """The engine at scale: a 2 GB store, a plan for 100 million examples, a cold disk, the import."""
 
-import gc
 import itertools
-import os
 import statistics
 import subprocess
 import sys
@@ -14,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import keras_datamodule as kdm
-from benchmarks.harness import Bench, Figure, drain, private_bytes, seconds
+from benchmarks.harness import Bench, Figure, drain, evict, private_bytes, seconds
 
 LARGE = "A `read` subclass, rows of 128 floats"
 LARGE_BYTES = 2_000_000_000
@@ -78,7 +76,7 @@ def _cold_cache(bench: Bench) -> Iterator[Figure]:
         open_large(path, **options).prepare()
         rates = []
         for seed in range(bench.size(3, 1)):
-            _evict(cache)
+            evict(cache)
             batches = open_large(path, seed=seed, **options).train_dataset()
             rates.append(
                 256 * steps / seconds(lambda b=batches: drain(itertools.islice(b, steps), 0))
@@ -87,13 +85,6 @@ def _cold_cache(bench: Bench) -> Iterator[Figure]:
         order = f"`shuffle_block={block}`" if block else "the global shuffle"
         what = f"{path.stat().st_size / 1e9:.1g} GB from a cold cache, {steps} batches, {order}"
         yield Figure(what, f"{statistics.median(rates):,.0f} examples/s")
-
-
-def _evict(cache: Path) -> None:
-    gc.collect()  # Pages that are still mapped can't be evicted.
-    for file in cache.rglob("*.npy"):
-        with open(file, "rb") as opened:
-            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _import_time(bench: Bench) -> Figure:

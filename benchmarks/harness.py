@@ -12,6 +12,7 @@ A benchmark file defines any of these, and `python -m benchmarks` runs them:
 Beside them, `LARGE` names the source, and `LARGE_BYTES` may set its size.
 """
 
+import gc
 import itertools
 import os
 import statistics
@@ -24,6 +25,8 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+
+from keras_datamodule.engine.fast_datasets import FastIterating
 
 
 @dataclass(frozen=True)
@@ -132,6 +135,7 @@ def fit_row(
     else:
         constant = data.train_dataset().cache()
         drain(constant, 0)
+    constant = FastIterating(constant)  # As ours is. On JAX, Keras loops over it in Python.
 
     def fit(dataset: tf.data.Dataset) -> int:
         model.fit(dataset, epochs=2, shuffle=False, verbose=0)
@@ -141,6 +145,14 @@ def fit_row(
     name = f"`model.fit`, {workload}, {keras.backend.backend()}"
     against = "the same fit on batches in memory"
     return Row(name, against, rates["ours"], rates["constant"], target, preparation, as_time=True)
+
+
+def evict(cache: Path) -> None:
+    """Drops the stores in a folder from the page cache."""
+    gc.collect()  # Pages that are still mapped can't be evicted.
+    for file in cache.rglob("*.npy"):
+        with open(file, "rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def private_bytes() -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from benchmarks.harness import Bench, Figure, PeakMemory, drain, seconds
+from benchmarks.harness import Bench, Figure, PeakMemory, drain, evict, seconds
 
 
 def measure(file: ModuleType, bench: Bench) -> Iterator[Figure]:
@@ -21,14 +21,14 @@ def measure(file: ModuleType, bench: Bench) -> Iterator[Figure]:
         folder = bench.folder / str(size)
         (folder / "source").mkdir(parents=True)
         path = file.large(folder / "source", size)
-        cold, warm = (
+        made, reopened = (
             _apart(file.__name__, step, path, folder / "cache") for step in ("prepare", "reopen")
         )
         yield Figure(
             f"{file.LARGE}, {_megabytes(folder / 'source')} MB",
-            f"prepared in {cold['seconds']:.1f} s; {cold['megabytes']:.0f} MB private; a store of "
-            f"{_megabytes(folder / 'cache')} MB; {cold['rate']:,.0f} batches/s; reopened to a "
-            f"first batch in {warm['seconds']:.2f} s",
+            f"prepared in {made['seconds']:.1f} s; {made['megabytes']:.0f} MB private; a store of "
+            f"{_megabytes(folder / 'cache')} MB; {made['rate']:,.0f} batches/s; reopened to a "
+            f"first batch in {reopened['seconds']:.2f} s",
         )
 
 
@@ -45,8 +45,9 @@ def _here(name: str, step: str, path: str, cache: str) -> dict[str, float]:
     with PeakMemory() as peak:
         data = importlib.import_module(name).open_large(Path(path), cache_dir=cache)
         if step == "reopen":
+            evict(Path(cache))  # The worst case. How much a machine keeps cached is chance.
             began = time.perf_counter()
-            next(iter(data.train_dataset()))
+            next(_kept := iter(data.train_dataset()))  # Closing it waits for the prefetch.
             return {"seconds": time.perf_counter() - began}
         preparation = seconds(data.prepare)
         batches = data.train_dataset()
