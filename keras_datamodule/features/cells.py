@@ -12,6 +12,7 @@ from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged, clear_rows, offsets_of, spans, take_rows
 from keras_datamodule.errors import quote
 from keras_datamodule.ledger import Ledger
+from keras_datamodule.readers.cells import WRITTEN_VECTOR, is_written_vector
 from keras_datamodule.readers.chunk import Chunk
 
 Shape = tuple[int | None, ...]  # Only the first axis can be None: a list of any length.
@@ -107,6 +108,8 @@ def screen_shape(name: str, shape: Shape, chunk: Chunk, ledger: Ledger) -> Chunk
         f"the length is {lengths[wrong.argmax()]}, which doesn't fit the shape {shape}. Fix it, "
         "or give the feature's spec the right `shape`: (None,) is a list of any length."
     )
+    if is_written_vector(chunk.frame[name][int(wrong.argmax())]):
+        problem = "{value} " + WRITTEN_VECTOR
     return chunk.reject(wrong, name, problem, ledger)
 
 

@@ -523,3 +523,9 @@ def test_num_classes_covers_an_integer_label_that_is_held_out(tmp_path):
     for split_seed in [*range(6), 0]:  # The last is found in the cache.
         options = {"eval_size": 8, "split_seed": split_seed, "cache_dir": tmp_path}
         assert kdm.RecordDataModule(rows, label="y", **options).num_classes == 10
+
+
+def test_a_vector_feature_in_a_csv_cell_is_called_text_rather_than_too_short(tmp_path):
+    (path := tmp_path / "vectors.csv").write_text('v,y\n"[1.0, 2.0]",0\n"[3.0, 4.0]",1\n')
+    with pytest.raises(kdm.DataError, match=r'line 2, column "v": .* written as text.*Parquet'):
+        kdm.RecordDataModule(path, features={"v": kdm.Numeric(2)}, label="y").prepare()
