@@ -10,6 +10,14 @@ class DataError(ValueError):
     """A fault in the data. The message says where it is, what it is and how to mend it."""
 
 
+class NoSuchFileError(DataError):
+    """A path names no file."""
+
+
+class NoSuchColumnError(DataError):
+    """A source lacks a column that was asked for."""
+
+
 class MissingExtraError(ImportError):
     """An optional dependency is needed and not installed."""
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, Literal
 
 from keras_datamodule import progress
-from keras_datamodule.errors import DataError
+from keras_datamodule.errors import DataError, NoSuchFileError
 from keras_datamodule.readers.limits import Limits
 
 Compression = Literal["gzip", "zlib"] | None
@@ -58,7 +58,7 @@ def find_files(pattern: str) -> list[str]:
     if matches:
         raise DataError(f"{pattern}: the folder holds no data files. Check the path.")
     what = "no file matches this pattern" if glob.has_magic(pattern) else "no such file or folder"
-    raise DataError(f"{pattern}: {what}. Check the path.")
+    raise NoSuchFileError(f"{pattern}: {what}. Check the path.")
 
 
 def _is_folder(path: str) -> bool:
@@ -104,7 +104,7 @@ def open_raw(path: str) -> BinaryIO:
     """Opens the bytes as they are on disk."""
     if is_remote(path):
         if not is_file(path):
-            raise DataError(f"{path}: no such file. Check the path.")
+            raise NoSuchFileError(f"{path}: no such file. Check the path.")
         return gfile().GFile(path, "rb")
     try:
         return open(path, "rb")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from keras_datamodule.errors import DataError, quote, suggest
+from keras_datamodule.errors import DataError, NoSuchColumnError, quote, suggest
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.limits import Limits
 
@@ -96,7 +96,7 @@ class Selection:
         for name in self.columns:
             if name not in kept:
                 listed = ", ".join(map(quote, names[:_LISTED])) + ", ..." * (len(names) > _LISTED)
-                raise DataError(
+                raise NoSuchColumnError(
                     f"{where}: there is no column {quote(name)}.{suggest(name, names)} "
                     f"The columns are {listed or 'none'}."
                 )

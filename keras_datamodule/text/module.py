@@ -13,7 +13,7 @@ import polars as pl
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.engine.examples import Examples
-from keras_datamodule.errors import DataError, quote
+from keras_datamodule.errors import DataError, NoSuchColumnError, NoSuchFileError, quote
 from keras_datamodule.features.text import Text
 from keras_datamodule.features.tokenizer import Tokenizer
 from keras_datamodule.features.tokenizer_files import restore_tokenizer
@@ -152,9 +152,7 @@ class TextModule(TableModule):
     def _resolve(self, name: str, source: Any) -> list[Source]:
         try:
             return super()._resolve(name, source)
-        except DataError as error:
-            if "no such file" not in str(error) and "no file matches" not in str(error):
-                raise
+        except NoSuchFileError as error:
             column = self._only_column("predict") or "text"
             hint = f'For text in memory, pass a list in a dict: {{{quote(column)}: ["..."]}}.'
             raise DataError(f"{error} {hint}") from error
@@ -165,11 +163,9 @@ class TextModule(TableModule):
             job = dataclasses.replace(job, sources=[self._lined(s, job.split) for s in job.sources])
         try:
             table = self._read_table(job, **wanted)
-        except DataError as error:
+        except NoSuchColumnError as error:
             files = [path for source in job.sources for path in source.files]
-            if "there is no column" not in str(error) or all(
-                self._is_table(path, job.split) for path in files
-            ):
+            if all(self._is_table(path, job.split) for path in files):
                 raise
             pairs = ", ".join(f"{quote(column)}: FILE" for column in wanted["columns"])
             hint = f"For files of one value per line, pass a dict: {{{pairs}}}."
