@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from keras_datamodule.errors import DataError
+from keras_datamodule.features.feature_set import FeatureSet, Pass
+from keras_datamodule.features.labels import cover_classes
+from keras_datamodule.ledger import Ledger
 from keras_datamodule.module.arguments import ModuleOptions
 from keras_datamodule.module.arrays import call_read
 from keras_datamodule.module.base import DataModule
@@ -97,6 +100,13 @@ class TableModule(DataModule):
     def _read_file(self, sources: Sequence[Source], reading: Reading) -> Iterator[Chunk]:
         """What the default `read` yields. A kind that knows more formats extends it."""
         return iter(read_table(sources, reading).chunks)
+
+    def _cover_classes(self, labels: FeatureSet, rows: Pass, ledger: Ledger) -> None:
+        """Widens the labels, learnt as "y", to hold a split's. A saved module keeps the size that
+        its model was built for.
+        """
+        cover_classes(labels, rows, ledger, widen=self._saved is None)
+        self._learnt = self._ensure_learnt() | {"y": labels.state()}
 
     def _read_table(
         self,

@@ -18,10 +18,9 @@ from keras_datamodule.errors import quote, suggest
 from keras_datamodule.features import feature_set, scalers
 from keras_datamodule.features.categorical import CategoricalEncoder
 from keras_datamodule.features.inference import check_specs, column_types
-from keras_datamodule.features.labels import ClassEncoder, Classes, cover_classes
+from keras_datamodule.features.labels import ClassEncoder, Classes
 from keras_datamodule.features.predictions import id_frame
 from keras_datamodule.features.spec import Spec
-from keras_datamodule.ledger import Ledger
 from keras_datamodule.module import description
 from keras_datamodule.module.kind import Job
 from keras_datamodule.module.stored import Prepared, Sources
@@ -321,15 +320,10 @@ class RecordDataModule(TableModule):
         for chunk in loaded.chunks:
             job.part.append(self._layout.encode(chunk, job.reading.ledger, labelled))
         if labelled:
-            self._cover_classes(loaded.chunks.select, job.reading.ledger)
+            self._cover_classes(self._layout.y, loaded.chunks.select, job.reading.ledger)
         if ids:
             untyped = [name for name in ids if loaded.types[name] == "id"]
             job.part.append_frame(_IDS, id_frame(loaded.chunks, ids, untyped))
-
-    def _cover_classes(self, rows: feature_set.Pass, ledger: Ledger) -> None:
-        # A saved module keeps the size that its model was built for.
-        cover_classes(self._layout.y, rows, ledger, widen=self._saved is None)
-        self._learnt = self._ensure_learnt() | {"y": self._layout.y.state()}
 
     def _examples(self, part: Part, split: str, units: Ids) -> Examples:
         layout, labelled = self._layout, split != "predict"

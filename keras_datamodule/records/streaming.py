@@ -240,7 +240,9 @@ class Streamed:
             job = Sample(split, sources, surveyor.reading, writer.part(split), records)
             return self._module._load(job).chunks
 
-        self._module._cover_classes(lambda names: chunks().select(names), ledger)
+        self._module._cover_classes(
+            self._module._layout.y, lambda names: chunks().select(names), ledger
+        )
 
     def _needs_counts(self, split: str) -> bool:
         """Whether a pass over a large split is asked for, needed, or soon repaid."""

@@ -18,7 +18,7 @@ from keras_datamodule.errors import quote
 from keras_datamodule.features import feature_set
 from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.features.inference import check_specs
-from keras_datamodule.features.labels import Classes, cover_classes
+from keras_datamodule.features.labels import Classes
 from keras_datamodule.features.predictions import id_frame
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.features.text import texts_of
@@ -229,9 +229,8 @@ class RowModule(TextModule):
             for features in self._sets(labelled):
                 job.part.append(features.encode(chunk, job.reading.ledger))
             job.part.append_frame("places", chunk.places)
-        if labelled:  # A saved module keeps the size that its model was built for.
-            cover_classes(self._y, loaded.chunks.select, job.reading.ledger, self._saved is None)
-            self._learnt = self._ensure_learnt() | {"y": self._y.state()}
+        if labelled:
+            self._cover_classes(self._y, loaded.chunks.select, job.reading.ledger)
         if not labelled and (
             keys := [key for key in self._roles.ids if key in loaded.chunks.schema]
         ):
