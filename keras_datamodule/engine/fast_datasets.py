@@ -63,7 +63,9 @@ def scan(
 
 
 def _trace(function: Callable[..., Any], *specs: Any) -> Any:
-    """For our own functions only. A user's may need placing, and gain from optimising."""
+    """For functions that build or step datasets. Real work, such as a user's transform, may need
+    placing and gain from optimising, so it goes in a stock `map`, even one that is built in here.
+    """
     call = as_written(lambda *inputs: function(*inputs))  # Its own names may not suit a graph.
     traced = tf.function(call, autograph=False, experimental_attributes=_RUN_AS_TRACED)
     return traced.get_concrete_function(*specs)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-_ONE_COLUMN = "\x1f"  # `rows.NO_SEPARATOR`
+from keras_datamodule.readers.rows import NO_SEPARATOR
 
 
 @dataclass(frozen=True)
@@ -51,4 +51,4 @@ class Marks:
 
 
 def _key(separator: str | None) -> str:
-    return "" if separator in (None, _ONE_COLUMN) else str(separator)
+    return "" if separator in (None, NO_SEPARATOR) else str(separator)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keras_datamodule.engine.arrays import Batch, Ragged, offsets_of
+from keras_datamodule.engine.arrays import Batch, Ragged, offsets_of, pad_runs
 from keras_datamodule.text.fields import read_ids
 
 
@@ -111,9 +111,8 @@ def prompts(texts: Ragged, rows: np.ndarray, length: int, pad_id: int, packed: b
     """The end of each text, as much as fits, in the layout of training's `x`."""
     ends = texts.offsets[rows + 1]
     starts = np.maximum(texts.offsets[rows], ends - length)
-    places = starts[:, None] + np.arange(length)
-    mask = places < ends[:, None]
-    x = {"token_ids": np.where(mask, read_ids(texts.values, places), pad_id), "padding_mask": mask}
+    token_ids, mask = pad_runs(texts.values, starts, ends - starts, length, pad_id)
+    x = {"token_ids": token_ids, "padding_mask": mask}
     if packed:
         x |= {
             "segment_ids": mask.astype(np.int32),
