@@ -25,10 +25,11 @@ from keras_datamodule.ranking.layout import (
     query_names,
 )
 from keras_datamodule.readers import libsvm
+from keras_datamodule.readers.checksums import is_tfrecord
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.detext import DeTextParser
 from keras_datamodule.readers.examples import Field, examples_from
-from keras_datamodule.readers.files import is_tfrecord, read_head
+from keras_datamodule.readers.files import read_head
 from keras_datamodule.readers.ids import id_types
 from keras_datamodule.readers.list_records import (
     LIST,

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, Literal
 
 from keras_datamodule import progress
 from keras_datamodule.errors import DataError, NoSuchFileError
+from keras_datamodule.readers.checksums import is_tfrecord
 from keras_datamodule.readers.limits import Limits
 
 Compression = Literal["gzip", "zlib"] | None
@@ -134,20 +135,6 @@ def _detect(head: bytes) -> Compression:
     except zlib.error:
         return None
     return "zlib" if inflater.eof or (inflated and len(head) == _HEAD) else None
-
-
-def is_tfrecord(head: bytes) -> bool:
-    """Whether `head` starts with a record's length and that length's masked CRC-32C."""
-    if len(head) < 12 or any(head[5:8]):
-        return False
-    crc = 0xFFFFFFFF
-    for byte in head[:8]:
-        crc ^= byte
-        for _ in range(8):
-            crc = (crc >> 1) ^ (0x82F63B78 * (crc & 1))
-    crc ^= 0xFFFFFFFF
-    masked = (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
-    return masked == int.from_bytes(head[8:12], "little")
 
 
 def read_blocks(path: str, limits: Limits) -> Iterator[bytes]:

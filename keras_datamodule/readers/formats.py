@@ -12,6 +12,7 @@ from keras_datamodule import progress
 from keras_datamodule.errors import DataError
 from keras_datamodule.readers import files
 from keras_datamodule.readers.cells import Part
+from keras_datamodule.readers.checksums import is_tfrecord
 from keras_datamodule.readers.decoding import marked_encoding
 from keras_datamodule.readers.delimited import Hints, read_delimited
 from keras_datamodule.readers.in_memory import lazy_frames, read_data, read_frames
@@ -58,7 +59,7 @@ def read_parts(
 def format_of(path: str) -> str:
     """Names a table file's format, or says what else the file is."""
     head = files.read_head(path, 4096)
-    if files.is_tfrecord(head):
+    if is_tfrecord(head):
         raise DataError(f"{path}: this is a TFRecord file, where a table is expected.")
     if encoding := marked_encoding(head):
         head = head.decode(encoding, "ignore").removeprefix("\ufeff").encode()

@@ -11,7 +11,7 @@ import polars as pl
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.readers import files
-from keras_datamodule.readers.checksums import FOOTER, HEADER, intact
+from keras_datamodule.readers.checksums import FOOTER, HEADER, intact, is_tfrecord
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.reading import Reading
 
@@ -33,7 +33,7 @@ class Run(NamedTuple):
 
 def holds_records(path: str) -> bool:
     """Whether a file, once unpacked, starts as a TFRecord file does."""
-    return files.is_tfrecord(files.read_head(path, HEADER))
+    return is_tfrecord(files.read_head(path, HEADER))
 
 
 def read_records(
@@ -81,7 +81,7 @@ def _chunk(
 @functools.lru_cache(maxsize=1 << 16)
 def _span(header: bytes) -> int:
     """The size of the record that starts with `header`, framing included; 0 if it is no header."""
-    if not files.is_tfrecord(header):
+    if not is_tfrecord(header):
         return 0
     return HEADER + int.from_bytes(header[:8], "little") + FOOTER
 
@@ -112,9 +112,9 @@ class Scanner:
                 continue
             borders = self._borders()
             count = len(borders) - 1
-            if intact(self._buffer, borders):
-                buffer, spans = self._buffer, itertools.pairwise(borders)
-                records = [buffer[start + HEADER : end - FOOTER] for start, end in spans]
+            buffer, spans = self._buffer, itertools.pairwise(borders)
+            records = [buffer[start + HEADER : end - FOOTER] for start, end in spans]
+            if intact(records, buffer, borders[1:]):
                 yield Run(self._number, self._passed + self._at, records)
                 self._number += count
                 self._at = borders[-1]
