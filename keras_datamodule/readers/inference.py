@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,7 +13,6 @@ from keras_datamodule.readers.cells import (
     TRUTHS,
     Part,
     is_no_number,
-    plain,
     tidy,
     to_numbers,
     without_nan,
@@ -21,6 +20,7 @@ from keras_datamodule.readers.cells import (
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.marks import Marks
 from keras_datamodule.readers.matching import refuse_pattern
+from keras_datamodule.readers.notation import Votes, read_both_ways
 from keras_datamodule.readers.reading import Reading
 
 # Saved modules hold these names.
@@ -48,11 +48,13 @@ _VARIED = 12  # More different numbers than this are measurements rather than le
 _PLENTY = 1000  # After so many words, a column that is mostly words needs no more looking at.
 
 _PADDED = r"^0[0-9]+$|^[0-9]{19,}$"
-_MONTH_AND_YEAR = r"(0[1-9]|1[0-2])\.(19|20)[0-9]{2}"
+_MONTH_AND_YEAR = r"^(0[1-9]|1[0-2])\.(19|20)[0-9]{2}$"
 _EITHER_MARK = r"^[+-]?([1-9][0-9]{0,2}\.[0-9]{3}|[0-9]+)$"
 _AMOUNT = r"[+-]?[0-9][0-9.,\s]*"
-_DECORATED = rf"^(-?\p{{Sc}}\s?{_AMOUNT}|{_AMOUNT}[\p{{Sc}}%]|\({_AMOUNT}\))$"
-_MARKED = rf"^([<>≤≥~]=?\s?{_AMOUNT}|{_AMOUNT}([*†‡]+|-))$"
+_FORMULA_ERROR = r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)"
+_FLAGGED = r"[+-]?[0-9]+[.,][0-9]+\s[A-Za-z]{1,3}"
+_DECORATED = rf"^(-?\p{{Sc}}\s?{_AMOUNT}|{_AMOUNT}[\p{{Sc}}%]|\({_AMOUNT}\)|{_FORMULA_ERROR})$"
+_MARKED = rf"^([<>≤≥~–▲△]=?\s?{_AMOUNT}|{_AMOUNT}([*†‡]+|-)|{_FLAGGED})$"
 
 
 @dataclass
@@ -64,16 +66,19 @@ class Evidence:
     is_string: bool = False  # Whether a source that has types calls it text.
     numbers: int = 0
     words: int = 0
-    decorated: int = 0  # Words such as "$5" and "5%".
+    decorated: int = 0  # Words such as "$5" and "5%", and numbers with the other decimal mark.
     marked: int = 0  # Words such as "<0.5" and "12.5*". Among few numbers they are levels.
     some_numbers: set[float] = field(default_factory=set)
     some_words: set[str] = field(default_factory=set)
     fractions: bool = False
     padded: bool = False  # "007", or more digits than an integer holds.
+    months: bool = False  # "10.2019", which is a fraction unless another cell is like "01.2020".
     parsed: bool = False  # Whether some text was turned to numbers, and its spelling lost.
     plain: bool = True  # Whether Polars' CSV parser would have read every cell as a number.
     lengths: set[int] = field(default_factory=set)  # Some of the lengths of its lists.
     marks: dict[str | None, set[str]] = field(default_factory=lambda: defaultdict(set))
+    votes: dict[str | None, Votes] = field(default_factory=lambda: defaultdict(Votes))
+    uncounted: set[str | None] = field(default_factory=set)  # Where plain fractions cast no votes.
     presumed: set[str | None] = field(default_factory=set)  # Where "1.234" was taken as it stands.
     waiting: set[str | None] = field(default_factory=set)  # Separators of cells not yet parsed,
     doubtful: str | None = None  # and one such cell that either decimal mark fits.
@@ -92,7 +97,7 @@ class Evidence:
 
     @property
     def is_prose(self) -> bool:
-        """Whether more chunks could not make this a column of numbers."""
+        """Whether it would take many more numbers to make this a column of numbers."""
         words = self.words - self.decorated
         return len(self.some_words) > _FEW and words > max(_PLENTY, self.numbers + self.decorated)
 
@@ -112,12 +117,19 @@ class Survey:
     """Looks at every part of a source, and parses at once the cells that leave no doubt.
 
     With `presume`, a point is a decimal point until the table shows otherwise: see `misjudged`.
+    The cells of `contested` columns wait as text until all of them have voted on their mark.
     """
 
-    def __init__(self, types: Mapping[str, ColumnType], reading: Reading, presume: bool) -> None:
+    def __init__(
+        self,
+        types: Mapping[str, ColumnType],
+        reading: Reading,
+        presume: bool,
+        contested: Collection[str] = (),
+    ) -> None:
         options = reading.options
         self.types = types
-        self._presume = presume
+        self._presume, self._contested = presume, contested
         self.columns: dict[str, Evidence] = defaultdict(Evidence)
         self._decimal = options.decimal
         self._known = reading.marks
@@ -149,8 +161,11 @@ class Survey:
         """Strings in a source that has types count too, where decimal commas are expected."""
         if name in part.cells:
             return True
-        known = self._known.of_column(name, None) or self._known.of_table(None)
-        return self.types.get(name) in NUMERIC and (self._decimal or known) == ","
+        mark = self._decimal or self._known_mark(name, None)
+        return self.types.get(name) in NUMERIC and mark == ","
+
+    def _known_mark(self, name: str, separator: str | None) -> str | None:
+        return self._known.of_column(name, separator) or self._known.of_table(separator)
 
     def hints(self, separator: str | None) -> dict[str, pl.DataType]:
         """The columns that a CSV parser may read straight to numbers, going by those so far."""
@@ -166,14 +181,31 @@ class Survey:
         """Whether points were presumed to be decimal points where decimal commas are in use."""
         presumed = {separator for seen in self.columns.values() for separator in seen.presumed}
         return any("," in self._table_marks(separator) for separator in presumed) or any(
-            (self._known.of_column(name, separator) or self._known.of_table(separator)) == ","
+            self._known_mark(name, separator) == ","
             for name, seen in self.columns.items()
             for separator in (seen.presumed if self._localized else ())
         )
 
+    def newly_contested(self) -> set[str]:
+        """The columns in which some chunk may have taken another mark than all cells vote for."""
+        return {
+            name
+            for name, seen in self.columns.items()
+            for separator, votes in seen.votes.items()
+            if (separator in seen.uncounted and votes.has_commas)
+            or seen.marks[separator] - {votes.mark(separator, self._known_mark(name, separator))}
+            if not self._decimal and name not in self._contested
+        }
+
     def finish(self) -> None:
         """Settles whether "1,234" was a fraction, now that all the evidence is in."""
+        for name in self._contested:
+            seen = self.columns[name]
+            for separator, votes in seen.votes.items():
+                mark = votes.mark(separator, self._known_mark(name, separator))
+                seen.marks[separator] = {mark} if mark else set()
         for name, seen in self.columns.items():
+            seen.fractions |= seen.months and not seen.padded
             if seen.doubtful:
                 seen.fractions |= (self.decimal(name) or "") in seen.doubtful
 
@@ -212,8 +244,12 @@ class Survey:
             return cells
         if kind == "id":
             return tidy(cells, self._given)
-        if kind not in (None, *NUMERIC) or (kind is None and seen.is_prose):
+        if kind not in (None, *NUMERIC):
             return tidy(cells, self._missing)
+        if kind is None and seen.is_prose and not _are_mostly_numbers(cells):
+            cells = tidy(cells, self._missing)
+            seen.words += cells.count()
+            return cells
         if seen.some_words and not seen.decorated and _are_among(cells, seen.some_words):
             seen.words += cells.count()  # Nothing but the few categories that are known already.
             seen.waiting.add(separator)
@@ -235,12 +271,14 @@ class Survey:
         self, cells: pl.Series, seen: Evidence, separator: str | None
     ) -> pl.Series | None:
         """Parses cells that are all numbers as programs write them."""
+        if cells.name in self._contested:
+            return None
         if cells.head(8).cast(pl.Float64, strict=False).null_count() > cells.head(8).null_count():
             return None
         if cells.cast(pl.Float64, strict=False).null_count() > cells.null_count():
             return None
         numbers = to_numbers(cells)
-        if self._is_code(cells, numbers):
+        if self._is_code(cells, numbers) or self._may_be_months(cells, seen):
             return None
         if numbers.dtype.is_float():
             if self._decimal == ",":
@@ -252,6 +290,7 @@ class Survey:
                     seen.presumed.add(separator)
                 else:
                     return None
+            seen.uncounted.add(separator)
         seen.count(numbers)
         return numbers
 
@@ -261,13 +300,14 @@ class Survey:
             return False
         if numbers.dtype.is_integer():
             return cells.str.contains(r"^0[0-9]").any()
-        first = _first(cells)
-        if re.fullmatch(_MONTH_AND_YEAR, first):
-            is_padded = cells.str.starts_with("0").any()
-            return is_padded and cells.str.contains(f"^{_MONTH_AND_YEAR}$").all()
-        if "." in first or cells.str.contains("[.,eE]").any():
+        if _are_months(cells):
+            return cells.str.starts_with("0").any()
+        if "." in _first(cells) or cells.str.contains("[.,eE]").any():
             return False
         return cells.str.contains(_PADDED).any()  # Digits alone, and too many for Int64.
+
+    def _may_be_months(self, cells: pl.Series, seen: Evidence) -> bool:
+        return cells.name not in self.types and not seen.fractions and _are_months(cells)
 
     def _read_mixed(
         self, cells: pl.Series, seen: Evidence, separator: str | None
@@ -275,30 +315,38 @@ class Survey:
         """Counts numbers in either notation, and words. Parses cells that leave no doubt."""
         text = pl.col("text")
         distinct = cells.alias("text").drop_nulls().value_counts().filter(~is_no_number(text))
-        readings = distinct.with_columns(
-            plain(text, mark).cast(pl.Float64, strict=False).alias(name)
-            for name, mark in (("point", "."), ("comma", ","))
-        )
-        doubtful = readings.filter(pl.col("point") != pl.col("comma"))
-        mark = self._decimal or _likelier_mark(readings, doubtful, separator)
-        is_number = readings["comma" if mark == "," else "point"].is_not_null()
+        readings = read_both_ways(distinct)
+        votes = Votes.of(readings)
+        seen.votes[separator] += votes
+        doubtful = readings.filter(pl.col(".") != pl.col(","))
+        mark = self._decimal or votes.mark(separator, self._known_mark(cells.name, separator))
+        is_number = readings[mark or "."].is_not_null()
         numeric, words = readings.filter(is_number), readings.filter(~is_number)
         values = to_numbers(numeric["text"], mark or ".")
-        is_code = self._is_code(numeric["text"].alias(cells.name), values)
+        spelled = numeric["text"].alias(cells.name)
+        is_code, are_months = self._is_code(spelled, values), self._may_be_months(spelled, seen)
         seen.padded |= is_code
-        is_open = is_code or (len(doubtful) and not mark)
+        seen.months |= are_months
+        is_open = is_code or are_months or (len(doubtful) and not mark)
         seen.count(values.cast(pl.Int64, strict=False) if is_open else values, numeric["count"])
         if mark and numeric["text"].str.contains("[.,]").any():
             seen.marks[separator].add(mark)
         if len(words):
             seen.words += int(words["count"].sum())
-            seen.decorated += int(words.filter(text.str.contains(_DECORATED))["count"].sum())
+            is_near = text.str.contains(_DECORATED) | pl.coalesce(".", ",").is_not_null()
+            seen.decorated += int(words.filter(is_near)["count"].sum())
             seen.marked += int(words.filter(text.str.contains(_MARKED))["count"].sum())
             if len(seen.some_words) <= _FEW:
                 seen.some_words.update(words["text"].head(_FEW + 1))
         if len(doubtful) and not self._decimal:
             seen.doubtful = seen.doubtful or str(doubtful["text"].min())
-        if len(words) or seen.padded or not len(numeric) or is_open:
+        if (
+            len(words)
+            or seen.padded
+            or not len(numeric)
+            or is_open
+            or cells.name in self._contested
+        ):
             return None
         return to_numbers(cells, mark or ".")
 
@@ -306,6 +354,17 @@ class Survey:
 def _first(cells: pl.Series) -> str:
     """One cell often answers for its column, and sooner: that tells when there are thousands."""
     return next(iter(cells.drop_nulls().head(1).to_list()), "")
+
+
+def _are_months(cells: pl.Series) -> bool:
+    return (
+        bool(re.match(_MONTH_AND_YEAR, _first(cells))) and cells.str.contains(_MONTH_AND_YEAR).all()
+    )
+
+
+def _are_mostly_numbers(cells: pl.Series) -> bool:
+    sample = cells.gather_every(1 + len(cells) // 64).str.strip_chars().str.replace(",", ".")
+    return 2 * sample.cast(pl.Float64, strict=False).count() > sample.count()
 
 
 def _are_among(cells: pl.Series, few: set[str]) -> bool:
@@ -335,21 +394,6 @@ def _take_typed(values: pl.Series, seen: Evidence) -> pl.Series:
     elif isinstance(values.dtype, pl.Array):
         seen.lengths.add(values.dtype.size)
     return values
-
-
-def _likelier_mark(
-    readings: pl.DataFrame, doubtful: pl.DataFrame, separator: str | None
-) -> str | None:
-    """The decimal mark under which more cells are numbers, if there is one."""
-    points = readings.filter(pl.col("point").is_not_null() & pl.col("comma").is_null())
-    commas = readings.filter(pl.col("comma").is_not_null() & pl.col("point").is_null())
-    if points["count"].sum() >= commas["count"].sum():
-        return "." if len(points) else None
-    # One "2,5" among many like "1.234" is a slip, and must not multiply the rest by a thousand.
-    # Where commas also part the cells, the same goes for one "1,23" among many like "1,234".
-    at_stake = doubtful.filter(pl.col("text").str.contains("[.,]" if separator == "," else "[.]"))
-    shows_groups = commas["text"].str.contains(".", literal=True).any()
-    return "," if shows_groups or commas["count"].sum() >= at_stake["count"].sum() else "."
 
 
 def infer(seen: Evidence, given: ColumnType | None) -> ColumnType:

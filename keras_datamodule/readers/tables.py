@@ -100,11 +100,12 @@ def _settle(
     reading: Reading,
     given: Mapping[str, ColumnType],
     presume: bool = True,
+    contested: frozenset[str] = frozenset(),
 ) -> Table:
     """Cells are parsed as they come, so a clean source takes one pass and needs no converting."""
     ledger = reading.ledger
     counts = dict(ledger.counts)
-    survey = Survey(given, reading, presume)
+    survey = Survey(given, reading, presume, contested)
     schemas: set[tuple[tuple[str, pl.DataType], ...]] = set()
     in_range = True
 
@@ -123,10 +124,11 @@ def _settle(
         for name, seen in survey.columns.items()
         if seen.parsed and types[name] == "string"
     }
-    if codes or survey.misjudged():  # The spelling "1.50" can't be had back from 1.5.
+    newly = {name for name in survey.newly_contested() if types[name] in NUMERIC}
+    if codes or newly or survey.misjudged():  # The spelling "1.50" can't be had back from 1.5.
         del chunks
         ledger.counts = counts
-        return _settle(parts, reading, {**given, **codes}, presume=False)
+        return _settle(parts, reading, {**given, **codes}, False, contested | newly)
 
     sentinels = _numbers_among(reading.options.na_values or ())
     targets = [_target(name, kind, survey, sentinels, reading) for name, kind in types.items()]
@@ -147,10 +149,13 @@ def _target(
     advice = ""
     if name not in survey.types and (remedy := reading.remedy_for_codes(name)):
         advice += f" {remedy}"
-    if seen.doubtful or any("," in word for word in seen.some_words):
+    decimal = survey.decimal(name)
+    if decimal == "," and any("." in word for word in seen.some_words):
+        advice += ' If a point is the decimal mark, pass decimal=".".'
+    elif seen.doubtful or any("," in word for word in seen.some_words):
         advice += ' If a comma is the decimal mark, pass decimal=",".'
     dtype, from_file = dtype_of(kind, seen), bool(seen.waiting - {None})
-    return Target(name, kind, dtype, survey.decimal(name), sentinels, advice, from_file)
+    return Target(name, kind, dtype, decimal, sentinels, advice, from_file)
 
 
 def _numbers_among(spellings: Iterable[str | float]) -> tuple[float, ...]:

@@ -2,9 +2,12 @@ import datetime
 
 import polars as pl
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.ledger import BAD_RECORDS
+from keras_datamodule.readers import files, row_parsing
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.reading import Reading, TableOptions
 from keras_datamodule.readers.tables import table_from
@@ -137,7 +140,7 @@ def test_the_given_decimal_mark_holds_for_strings_in_memory(table):
     assert table({"v": ["1,234"]}, types={"v": "float"}, decimal=",").columns == {"v": [1.234]}
 
 
-@pytest.mark.parametrize("mark", ["{}*", "<{}", "{}-"])
+@pytest.mark.parametrize("mark", ["{}*", "<{}", "{}-", "{} p", "\N{EN DASH}{}", "▲{}"])
 def test_marks_on_many_measurements_do_not_make_them_categories(table, mark):
     with pytest.raises(DataError, match=r'line 2, column "v": .* is not a number'):
         table(csv([(mark if i % 3 == 0 else "{}").format(i + 0.5) for i in range(30)]))
@@ -193,6 +196,67 @@ def test_a_type_is_settled_over_all_rows_and_files(table, first, later, values):
     expected = [values[0]] * 600 + values[1:]
     for source in csv([first] * 600 + later), [csv([first] * 600), csv(later)]:
         assert table(source).columns["v"] == expected
+
+
+SPELLINGS = {
+    "whole": "{}".format,
+    "point": "{}.5".format,
+    "comma": "{},5".format,
+    "either point": "{}.250".format,
+    "either comma": "{},250".format,
+    "grouped": "{}.250,5".format,
+    "padded": "0{}".format,
+    "late month": lambda i: f"{10 + i % 3}.2019",
+    "early month": lambda i: f"0{1 + i % 9}.2020",
+    "word": lambda i: f"w{i % 9}",
+    "missing": lambda _: "NA",
+}
+RUNS = st.tuples(st.sampled_from(sorted(SPELLINGS)), st.sampled_from([1, 40, 300]))
+
+
+@settings(max_examples=100)
+@given(st.lists(RUNS, min_size=2, max_size=3), st.sampled_from(",;\t"))
+@example([("late month", 300), ("early month", 40)], ";")
+@example([("comma", 1), ("whole", 300), ("either point", 300)], "\t")
+@example([("either comma", 300), ("whole", 300), ("point", 1)], ";")
+@example([("comma", 300), ("whole", 300), ("point", 300)], ";")
+@example([("word", 1200), ("point", 12_000)], ",")
+def test_where_a_file_is_cut_into_chunks_changes_nothing(table, runs, separator):
+    cells = [SPELLINGS[name](1 + i % 900) for name, count in runs for i in range(count)]
+
+    def outcome(size):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(row_parsing, "_FIRST_BYTES", size)
+            patch.setattr(row_parsing, "_BATCH_BYTES", size)
+            patch.setattr(files, "_HEAD", 64)
+            patch.setattr(files, "_BLOCK", size)
+            try:
+                result = table(csv(cells, separator))
+            except DataError as error:
+                return str(error).partition(". ")[0]
+        return result.types, result.columns
+
+    assert outcome(300 if len(cells) < 1000 else 8000) == outcome(1 << 20)
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_one_point_among_three_decimals_does_not_multiply_them_by_a_thousand(table, separator):
+    content = csv(["1,250", "2,375", "2.5"], separator)
+    with pytest.raises(DataError, match=r'line 4, column "v": "2.5" is not .*decimal="\."'):
+        table(content)
+    assert table(content, decimal=".").columns["v"] == [1250, 2375, 2.5]
+    assert table(content, marks=table(csv(["2.5"], separator)).marks).columns["v"][0] == 1250
+
+
+def test_two_decimal_marks_in_equal_parts_do_not_make_categories(table):
+    with pytest.raises(DataError, match='line 22, column "v": "0,5" is not a number'):
+        table(csv([f"{i}{mark}5" for mark in ".," for i in range(20)], ";"))
+
+
+def test_formula_errors_do_not_make_categories_however_many(table):
+    cells = ["1", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"] * 9
+    with pytest.raises(DataError, match='line 3, column "v": "#DIV/0!" is not a number'):
+        table(csv(cells))
 
 
 @pytest.mark.usefixtures("small_blocks")
