@@ -179,7 +179,9 @@ def _parse_plain_iso(text: pl.Series) -> pl.DataFrame | None:
 
 def _split(text: pl.Series) -> pl.DataFrame:
     tidy = pl.col("text").str.to_lowercase().str.replace_all(r"\s{2,}|[^\S ]", " ")
-    tidy = tidy.str.strip_chars().str.replace(_WEEKDAY, "")
+    tidy = (
+        tidy.str.strip_chars().str.replace(_WEEKDAY, "").str.replace_all(" de ", " ", literal=True)
+    )
     frame = text.to_frame("text").select(tidy)
     frame = frame.with_columns(pl.col("text").str.extract_groups(_DATE_AND_CLOCK).struct.unnest())
     return frame.select(date=pl.coalesce("date", "text"), clock=pl.coalesce("clock", "compact"))

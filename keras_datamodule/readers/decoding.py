@@ -19,6 +19,7 @@ _MARKS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes firs
 # Windows-1252 is Latin-1 with letters in place of most control codes.
 _WESTERN = "".join(bytes([code]).decode("cp1252", "ignore") or chr(code) for code in range(256))
 _NOT_WESTERN = re.compile(rb"[\xc0-\xff]{5}|(?:[\x81-\xff]{2}[\x40-\xff]?){4}")
+_UNASSIGNED = re.compile(rb"[\x81\x8d\x8f\x90\x9d]")
 
 # Bytes that another encoding can't decode become a lone surrogate. That is not valid UTF-8 either,
 # so one check finds the line for every encoding.
@@ -120,11 +121,20 @@ def _utf8_or_western(texts: Iterator[bytes], path: str, reading: Reading) -> Ite
         if 10 * letters >= bad_bytes:  # UTF-8. The rows with bad bytes, if any, are faults.
             reading.detect("encoding", "utf-8")
             yield from rest
-        elif _NOT_WESTERN.search(text):
+        elif _NOT_WESTERN.search(text) or 10 * len(_UNASSIGNED.findall(text)) > bad_bytes:
             raise DataError(
                 f"{path}: the text is neither UTF-8 nor Windows-1252. Name its encoding, such as "
                 'encoding="cp1251" or encoding="shift_jis".'
             )
         else:
             reading.detect("encoding", "cp1252")
-            yield from (codecs.charmap_decode(t, "strict", _WESTERN)[0].encode() for t in rest)
+            yield from (_from_western(each, path) for each in rest)
+
+
+def _from_western(text: bytes, path: str) -> bytes:
+    if not text.isascii() and text.decode(errors="ignore").encode() == text:
+        raise DataError(
+            f"{path}: the text begins as Windows-1252 and goes on as UTF-8. Save all of it in one "
+            'encoding, or pass encoding="cp1252" if that is right throughout.'
+        )
+    return codecs.charmap_decode(text, "strict", _WESTERN)[0].encode()

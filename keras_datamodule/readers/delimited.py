@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 import polars as pl
 
-from keras_datamodule.errors import DataError
+from keras_datamodule.errors import DataError, NoSuchColumnError
 from keras_datamodule.readers.cells import Part
 from keras_datamodule.readers.decoding import read_text
 from keras_datamodule.readers.dialect import SEPARATORS, Dialect, detect_dialect, split_row
 from keras_datamodule.readers.footers import footer_size, may_be_footer, tail_size
-from keras_datamodule.readers.layout import HEAD_ROWS, Layout, drop_empty_rows
+from keras_datamodule.readers.layout import HEAD_ROWS, Layout, count_unnamed, drop_empty_rows
 from keras_datamodule.readers.matching import Selection
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.row_parsing import Dtypes, parse_rows
@@ -35,6 +35,7 @@ def read_delimited(
         dtypes = functools.partial(_dtypes, hints, separator, kept)
         for frame, batch in parse_rows((r for _, r in group), separator, layout, dtypes, reading):
             chunk = drop_empty_rows(place(frame, batch, source), layout, reading)
+            count_unnamed(chunk, layout, reading)
             columns = [chunk.frame.to_series(i).alias(name) for i, name in kept.items()]
             chunk = chunk.with_frame(pl.DataFrame(columns))
             yield Part(chunk, set(kept.values()), separator, localized=True)
@@ -91,7 +92,14 @@ def _detect(head: bytes, path: str, reading: Reading, selection: Selection) -> D
             f"{where}: this is not text. Check that the file is a table, or name its "
             "encoding with encoding=."
         )
-    dialect.layout.keep(selection, where)
+    try:
+        dialect.layout.keep(selection, where)
+    except NoSuchColumnError as error:
+        names = dialect.layout.header or ()
+        if len(names) > 1 and "".join(names).isascii():
+            raise
+        hint = "If these names are misread, pass separator= or encoding=."
+        raise NoSuchColumnError(f"{error} {hint}") from error
     dialect.layout.report(dialect.top_line, reading)
     if not reading.options.separator:
         reading.detect("separator", SEPARATORS.get(dialect.separator, "none"))

@@ -1,6 +1,5 @@
 """Detects how a delimited file is written: its separator, and the lines above its data."""
 
-import contextlib
 import csv
 import re
 from dataclasses import dataclass
@@ -48,10 +47,13 @@ def _split(lines: list[str], separator: str) -> tuple[list[Row], list[int]]:
     cleaned = (line.removeprefix("\ufeff").replace("\r", " ").rstrip(" ") + "\n" for line in lines)
     reader = csv.reader(cleaned, delimiter=separator, skipinitialspace=True)
     rows, starts = [], [0]
-    with contextlib.suppress(csv.Error):  # A huge cell. The rows above it are sample enough.
+    usual_limit = csv.field_size_limit(sum(map(len, lines)) + csv.field_size_limit())
+    try:
         for cells in reader:
             rows.append(as_row(cells))
             starts.append(reader.line_num)
+    finally:
+        csv.field_size_limit(usual_limit)
     return rows, starts
 
 

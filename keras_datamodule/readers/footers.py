@@ -8,7 +8,9 @@ from keras_datamodule.readers.cells import NO_NUMBER
 from keras_datamodule.readers.layout import Layout, Row, count_filled, kind_of
 from keras_datamodule.readers.reading import Reading
 
-_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt):?")
+_TOTAL = re.compile(
+    r"(?i)((grand |sub)?totals?|sum|summe|gesamt|totale|totaal|итого|[合総总][計计]|합계):?"
+)
 # Unlike a total, any of these may be a category or a name.
 _STATISTIC = re.compile(
     r"(?i)((overall |grand )?(average|avg|mean)|overall|median|min(imum)?|max(imum)?|count"

@@ -206,8 +206,8 @@ class Survey:
                 seen.marks[separator] = {mark} if mark else set()
         for name, seen in self.columns.items():
             seen.fractions |= seen.months and not seen.padded
-            if seen.doubtful:
-                seen.fractions |= (self.decimal(name) or "") in seen.doubtful
+            if seen.doubtful and (mark := self.decimal(name)):
+                seen.fractions |= any(votes.either[mark == ","] for votes in seen.votes.values())
 
     def decimal(self, name: str) -> str | None:
         """The decimal mark of a column's unparsed cells, or None if nothing settles it."""
@@ -327,6 +327,7 @@ class Survey:
         is_code, are_months = self._is_code(spelled, values), self._may_be_months(spelled, seen)
         seen.padded |= is_code
         seen.months |= are_months
+        seen.fractions |= all(votes.only)  # Whichever mark is right.
         is_open = is_code or are_months or (len(doubtful) and not mark)
         seen.count(values.cast(pl.Int64, strict=False) if is_open else values, numeric["count"])
         if mark and numeric["text"].str.contains("[.,]").any():

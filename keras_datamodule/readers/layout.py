@@ -35,17 +35,19 @@ class Layout:
         header: The cells of the header row, if there is one.
         top: The index of the header row, or else of the first row of data.
         matches: How many of the header's names were asked for.
+        is_ruled: Whether a row of dashes underlines the header, as SQL clients print it.
     """
 
     names: tuple[str | None, ...]
     header: tuple[str, ...] | None
     top: int
     matches: int = 0
+    is_ruled: bool = False
 
     @property
     def start(self) -> int:
         """The index of the first row of data."""
-        return self.top + (self.header is not None)
+        return self.top + (self.header is not None) + self.is_ruled
 
     def keep(self, selection: Selection, where: str) -> dict[int, str]:
         """The positions of the selected columns, and their names."""
@@ -56,6 +58,8 @@ class Layout:
         """Notes what was detected. `line` is that of the row `top`."""
         if reading.options.header is None or reading.options.header is True:
             reading.detect("header", f"line {line}" if self.header else "none")
+        if self.is_ruled:
+            reading.detect("rule of dashes, left out", f"line {line + 1}")
         if not self.header and line > 1:
             reading.detect("first row", f"line {line}")
 
@@ -211,7 +215,23 @@ def _with_header(rows: Sequence[Row], top: int, selection: Selection) -> Layout:
             names.append(name)
     if header[0].startswith("# ") and header[0] not in selection.spellings:  # np.savetxt
         names[0] = header[0][2:] if fold(header[0][2:]) in selection.folded else names[0]
-    return Layout(tuple(names), tuple(header), top, _matches(header, selection))
+    is_ruled = any(_underlines(row, header) for row in rows[top + 1 : top + 2])
+    return Layout(tuple(names), tuple(header), top, _matches(header, selection), is_ruled)
+
+
+def _underlines(row: Row, header: Row) -> bool:
+    """Short dashes also spell a missing value, so they count only if as long as the names."""
+    if len(header) < 2 or not row or not all(re.fullmatch("[-+:]*-[-+:]*|", cell) for cell in row):
+        return False
+    return max(map(len, row)) > 2 or list(map(len, row)) == list(map(len, header))
+
+
+def count_unnamed(chunk: Chunk, layout: Layout, reading: Reading) -> None:
+    """Counts what turns up in the nameless columns that the first rows showed as empty."""
+    for i, name in enumerate(layout.names):
+        if i and name is None:
+            filled = chunk.frame.to_series(i).cast(pl.String).str.strip_chars() != ""
+            reading.ledger.count(f"cells ignored in the unnamed {positional(i)}", int(filled.sum()))
 
 
 def drop_empty_rows(chunk: Chunk, layout: Layout, reading: Reading) -> Chunk:

@@ -15,7 +15,7 @@ from keras_datamodule.readers.cells import Part
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files import read_blocks
 from keras_datamodule.readers.footers import footer_size, tail_size
-from keras_datamodule.readers.layout import HEAD_ROWS, Layout, as_row, drop_empty_rows, find_layout
+from keras_datamodule.readers.layout import HEAD_ROWS, Layout, as_row, count_unnamed, drop_empty_rows, find_layout
 from keras_datamodule.readers.limits import Limits
 from keras_datamodule.readers.matching import Selection
 from keras_datamodule.readers.reading import Reading
@@ -48,6 +48,7 @@ def read_workbook(path: str, source: int, reading: Reading, selection: Selection
         filled = chunk.frame[extra].str.strip_chars().fill_null("") != ""
         chunk = chunk.reject(filled, extra, problem, reading.ledger)
     chunk = drop_empty_rows(chunk, layout, reading)
+    count_unnamed(chunk, layout, reading)
     exact = exact[chunk.places["number"] - 1]
     columns = [
         _as_written(chunk.frame.to_series(i), exact.to_series(i), reading).alias(name)

@@ -15,6 +15,8 @@ SAME_TABLE = {
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "a rule as sqlcmd prints it": CLEAN.replace("\n", "\n----,----,-----\n", 1),
+    "a rule as psql prints it": CLEAN.replace(",", " | ").replace("\n", "\n-----+------+---\n", 1),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "CR CR LF": CLEAN.replace("\n", "\r\r\n"),
@@ -361,3 +363,46 @@ def test_real_files_are_read_whole(table, data_dir):
     assert penguins["Sex"].null_count() == 11
     banking = table(data_dir / "text" / "banking77" / "train.csv", types={"text": "text"})
     assert (banking.frame.height, banking.lines[-1]) == (10_003, 10_017)
+
+
+def test_short_dashes_under_the_header_are_a_rule_only_if_as_long_as_the_names(table):
+    ruled = table("a,b\n-,-\n1,2\n")
+    assert (ruled.lines, ruled.ledger.detected["rule of dashes, left out"]) == ([3], "line 2")
+    assert table("size,count\n-,-\n1,2\n").columns["size"] == [None, 1]
+
+
+def test_cells_far_down_in_a_nameless_column_are_counted(table):
+    result = table("v,,y\n" + "1,,0\n" * 400 + "2,5,1\n")
+    assert result.ledger.counts == {"cells ignored in the unnamed column_1": 1}
+
+
+def test_a_first_row_may_hold_a_huge_cell(table):
+    cell = "a, " * 100_000 + "z"
+    assert table(f'1,0,"{cell}"\n2,1,b\n', header=False).columns["column_2"] == [cell, "b"]
+
+
+def test_short_words_in_shift_jis_are_not_taken_for_western(table):
+    content = ("v,y\n" + "男,0\n女,1\n" * 9).encode("shift_jis")
+    with pytest.raises(DataError, match="neither UTF-8 nor Windows-1252"):
+        table(content)
+    assert table(content, encoding="shift_jis").columns["v"][:2] == ["男", "女"]
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_utf8_far_below_western_text_is_not_garbled(table):
+    content = "v,y\ncafé,0\n".encode("cp1252") + b"tea,1\n" * 900 + "café,0\n".encode()
+    with pytest.raises(DataError, match="begins as Windows-1252 and goes on as UTF-8"):
+        table(content)
+
+
+def test_a_header_that_was_not_split_suggests_the_separator(table):
+    content = '"v" "s" "y"\n1.5 "a" 0\n'
+    with pytest.raises(DataError, match='no column "y".*pass separator='):
+        table(content, columns=["y"])
+    assert table(content, columns=["y"], separator=" ").columns["y"] == [0]
+
+
+@pytest.mark.parametrize("word", ["合計", "总计", "Итого", "Totale"])
+def test_a_total_in_another_language_is_a_footer(table, word):
+    with pytest.raises(DataError, match="line 4.*skip_footer=1"):
+        table(f"k,v\na,1\nb,3\n{word},4\n")
