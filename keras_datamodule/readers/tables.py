@@ -12,13 +12,14 @@ from keras_datamodule.readers.cells import Part
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.conversion import Target, convert, dtype_of, is_in_range
 from keras_datamodule.readers.formats import read_parts
-from keras_datamodule.readers.inference import NUMERIC, ColumnType, Survey, infer
+from keras_datamodule.readers.inference import NUMERIC, ColumnType, infer
 from keras_datamodule.readers.marks import Marks
 from keras_datamodule.readers.matching import Selection, select
 from keras_datamodule.readers.memory import normalize
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.sources import Source
 from keras_datamodule.readers.spool import Spool
+from keras_datamodule.readers.survey import Survey
 
 __all__ = ["ColumnType", "Table", "read_table", "table_from"]
 

@@ -15,7 +15,14 @@ from keras_datamodule.readers.cells import Part
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files import read_blocks
 from keras_datamodule.readers.footers import footer_size, tail_size
-from keras_datamodule.readers.layout import HEAD_ROWS, Layout, as_row, count_unnamed, drop_empty_rows, find_layout
+from keras_datamodule.readers.layout import (
+    HEAD_ROWS,
+    Layout,
+    as_row,
+    count_unnamed,
+    drop_empty_rows,
+    find_layout,
+)
 from keras_datamodule.readers.limits import Limits
 from keras_datamodule.readers.matching import Selection
 from keras_datamodule.readers.reading import Reading

@@ -222,6 +222,8 @@ RUNS = st.tuples(st.sampled_from(sorted(SPELLINGS)), st.sampled_from([1, 40, 300
 @example([("comma", 300), ("whole", 300), ("point", 300)], ";")
 @example([("either point", 40), ("either comma", 1)], ",")
 @example([("comma", 40), ("early month", 40)], ",")
+@example([("either point", 40), ("either comma", 1)], ";")
+@example([("either point", 1), ("padded", 40)], ";")
 @example([("word", 1200), ("point", 12_000)], ",")
 def test_where_a_file_is_cut_into_chunks_changes_nothing(table, runs, separator):
     cells = [SPELLINGS[name](1 + i % 900) for name, count in runs for i in range(count)]
