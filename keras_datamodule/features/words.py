@@ -10,6 +10,7 @@ import polars as pl
 from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.features.tokenizer import SPELLINGS, SpecialIds, Tokenizer, in_parts
 from keras_datamodule.features.vocabulary import Counts, Vocabulary
+from keras_datamodule.readers.overlap import parse_ahead
 
 # `\w` is Unicode's here, which holds combining marks and joiners: Python's would cut Hindi words
 # at every vowel sign. A symbol keeps its modifiers, so that an emoji is one token.
@@ -74,9 +75,9 @@ class WordTokenizer(Tokenizer):
     ) -> Self:
         """Keeps the commonest tokens. Ties go by spelling, so the order of rows doesn't matter."""
         counts = Counts()
-        for texts in columns:
-            for part in in_parts(texts, lowercase):
-                counts.add(_flat(split(part, rule, line_ends)))
+        parts = (part for texts in columns for part in in_parts(texts, lowercase))
+        for _, words in parse_ahead(lambda part: _flat(split(part, rule, line_ends)), parts, 2):
+            counts.add(words.result())
         # Some corpora come with their rare words already replaced by this spelling.
         ranked = [token for token in counts.ranked(min_count, vocab_size) if token != "<unk>"]
         tokens = [*RESERVED, *ranked][:vocab_size]
