@@ -145,3 +145,19 @@ def test_a_prefetch_that_never_fills_neither_delays_the_exit_nor_makes_up_batche
     with start("-c", ENDLESS_PREFETCH, stdout=subprocess.PIPE) as process:
         assert finish(process) == [0]
         assert "The process is exiting" in process.stdout.read()
+
+
+UNUSUAL_USES = """
+import numpy, tensorflow as tf, keras_datamodule as kdm
+data = kdm.DataModule({"x": numpy.arange(40_000)}, batch_size=2)
+with tf.Graph().as_default():
+    in_graph = kdm.DataModule({"x": numpy.arange(8)}).train_dataset()
+batches = iter(data.train_dataset_from(0).ignore_errors().prefetch(100))
+next(batches)
+"""
+
+
+def test_the_process_exits_quietly_behind_ignore_errors_and_after_graph_mode():
+    with start("-c", UNUSUAL_USES, stderr=subprocess.PIPE) as process:
+        assert finish(process) == [0]
+        assert "Traceback" not in process.stderr.read()
