@@ -19,6 +19,7 @@ _MARKS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes firs
 # Windows-1252 is Latin-1 with letters in place of most control codes.
 _WESTERN = "".join(bytes([code]).decode("cp1252", "ignore") or chr(code) for code in range(256))
 _NOT_WESTERN = re.compile(rb"[\xc0-\xff]{5}|(?:[\x81-\xff]{2}[\x40-\xff]?){4}")
+_SURELY_UTF8 = re.compile(rb"\xc3[\xa1-\xba\xbc]")  # Small letters. Other pairs occur by chance.
 _UNASSIGNED = re.compile(rb"[\x81\x8d\x8f\x90\x9d]")
 
 # Bytes that another encoding can't decode become a lone surrogate. That is not valid UTF-8 either,
@@ -132,7 +133,7 @@ def _utf8_or_western(texts: Iterator[bytes], path: str, reading: Reading) -> Ite
 
 
 def _from_western(text: bytes, path: str) -> bytes:
-    if not text.isascii() and text.decode(errors="ignore").encode() == text:
+    if _SURELY_UTF8.search(text) and text.decode(errors="ignore").encode() == text:
         raise DataError(
             f"{path}: the text begins as Windows-1252 and goes on as UTF-8. Save all of it in one "
             'encoding, or pass encoding="cp1252" if that is right throughout.'

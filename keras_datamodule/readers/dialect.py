@@ -47,7 +47,7 @@ def _split(lines: list[str], separator: str) -> tuple[list[Row], list[int]]:
     cleaned = (line.removeprefix("\ufeff").replace("\r", " ").rstrip(" ") + "\n" for line in lines)
     reader = csv.reader(cleaned, delimiter=separator, skipinitialspace=True)
     rows, starts = [], [0]
-    usual_limit = csv.field_size_limit(sum(map(len, lines)) + csv.field_size_limit())
+    usual_limit = csv.field_size_limit(max(sum(map(len, lines)), csv.field_size_limit()))
     try:
         for cells in reader:
             rows.append(as_row(cells))

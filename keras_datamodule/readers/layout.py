@@ -215,15 +215,20 @@ def _with_header(rows: Sequence[Row], top: int, selection: Selection) -> Layout:
             names.append(name)
     if header[0].startswith("# ") and header[0] not in selection.spellings:  # np.savetxt
         names[0] = header[0][2:] if fold(header[0][2:]) in selection.folded else names[0]
-    is_ruled = any(_underlines(row, header) for row in rows[top + 1 : top + 2])
+    is_ruled = _is_ruled(header, rows[top + 1 :])
     return Layout(tuple(names), tuple(header), top, _matches(header, selection), is_ruled)
 
 
-def _underlines(row: Row, header: Row) -> bool:
-    """Short dashes also spell a missing value, so they count only if as long as the names."""
-    if len(header) < 2 or not row or not all(re.fullmatch("[-+:]*-[-+:]*|", cell) for cell in row):
+def _is_ruled(header: Row, below: Sequence[Row]) -> bool:
+    """Dashes also spell a missing value or a sign. Those are short, or recur further down."""
+    if len(header) < 2 or not below:
         return False
-    return max(map(len, row)) > 2 or list(map(len, row)) == list(map(len, header))
+    rule, cells = below[0], {cell for row in below[1:] for cell in row}
+    if len(rule) == 1:
+        return bool(re.fullmatch(r"-{3,}(\+-{3,})+", rule[0]))
+    lengths = list(map(len, rule))
+    is_long = lengths == list(map(len, header)) or max(lengths, default=0) > 4
+    return is_long and set("".join(rule)) == {"-"} and all(rule) and cells.isdisjoint(rule)
 
 
 def count_unnamed(chunk: Chunk, layout: Layout, reading: Reading) -> None:

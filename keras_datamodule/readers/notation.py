@@ -51,18 +51,16 @@ class Votes:
         """Whether any cell may have a decimal comma."""
         return bool(self.only[1] or self.either[1])
 
-    def mark(self, separator: str | None, known: str | None) -> str | None:
-        """The decimal mark under which more cells are numbers, if there is one.
+    def mark(self, separator: str | None) -> str | None:
+        """The decimal mark under which more cells are numbers, unless that leaves doubt.
 
-        One "2,5" among many like "1.234" is a slip, though, and must not multiply the rest by a
-        thousand. So it takes the other mark, under which the slip is refused.
+        One "2,5" among many like "1.234" is a slip, and must not multiply the rest by a thousand.
+        One "2.5" among many like "1,234" may be a slip, or how the rest are meant.
         """
-        if not any(self.only):
-            return None
-        side = int(self.only[1] > self.only[0])
-        mark = ".,"[side]
-        at_stake = self.either[1 - side]
-        if separator == ",":  # Here "1,234" is a thousand anyway, and only "1,23" could change it.
-            at_stake = sum(self.either) * side
-        is_slip = self.only[side] < at_stake and not self.grouped[side] and mark != known
-        return _OTHER[mark] if is_slip else mark
+        points, commas = self.only
+        if commas > points:
+            # Where commas also part the cells, one "1,23" among many like "1,234" is a slip too.
+            at_stake = sum(self.either) if separator == "," else self.either[0]
+            return "," if self.grouped[1] or commas >= at_stake else "."
+        is_outnumbered = points < self.either[1] and not self.grouped[0] and separator != ","
+        return "." if points and not is_outnumbered else None

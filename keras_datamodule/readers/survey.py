@@ -26,9 +26,9 @@ _MONTH_AND_YEAR = r"^(0[1-9]|1[0-2])\.(19|20)[0-9]{2}$"
 _EITHER_MARK = r"^[+-]?([1-9][0-9]{0,2}\.[0-9]{3}|[0-9]+)$"
 _AMOUNT = r"[+-]?[0-9][0-9.,\s]*"
 _FORMULA_ERROR = r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)"
-_FLAGGED = r"[+-]?[0-9]+[.,][0-9]+\s[A-Za-z]{1,3}"
-_DECORATED = rf"^(-?\p{{Sc}}\s?{_AMOUNT}|{_AMOUNT}[\p{{Sc}}%]|\({_AMOUNT}\)|{_FORMULA_ERROR})$"
-_MARKED = rf"^([<>≤≥~–▲△]=?\s?{_AMOUNT}|{_AMOUNT}([*†‡]+|-)|{_FLAGGED})$"
+_FLAGGED = r"[+-]?[0-9]+[.,][0-9]+\s[a-z]{1,2}"
+_DECORATED = rf"^(-?\p{{Sc}}\s?{_AMOUNT}|{_AMOUNT}[\p{{Sc}}%]|\({_AMOUNT}\))$"
+_MARKED = rf"^([<>≤≥~–▲△]=?\s?{_AMOUNT}|{_AMOUNT}([*†‡]+|-)|{_FLAGGED}|{_FORMULA_ERROR})$"
 
 
 class Survey:
@@ -111,22 +111,33 @@ class Survey:
             for name, seen in self.columns.items()
             for separator, votes in seen.votes.items()
             if (separator in seen.uncounted and votes.has_commas)
-            or seen.marks[separator] - {votes.mark(separator, self._known_mark(name, separator))}
+            or seen.marks[separator] - {votes.mark(separator)}
             if not self._decimal and name not in self._contested
         }
 
     def finish(self) -> None:
         """Settles whether "1,234" was a fraction, now that all the evidence is in."""
-        for name in self._contested:
-            seen = self.columns[name]
-            for separator, votes in seen.votes.items():
-                mark = votes.mark(separator, self._known_mark(name, separator))
-                seen.marks[separator] = {mark} if mark else set()
+        if not self._decimal:
+            self._count_votes()
         for name, seen in self.columns.items():
             seen.fractions |= seen.months and not seen.padded
             if seen.doubtful:
                 mark = self.decimal(name)
                 seen.fractions |= mark is None or seen.has_doubtful(mark)
+
+    def _count_votes(self) -> None:
+        """Gives their marks to the contested columns, and then to those whose cells are torn."""
+        torn = []
+        for name, seen in self.columns.items():
+            for separator, votes in seen.votes.items():
+                mark = votes.mark(separator)
+                if name in self._contested:
+                    seen.marks[separator] = {mark} if mark else set()
+                if any(votes.only) and not seen.marks[separator]:
+                    torn.append((name, separator))
+        for name, separator in torn:
+            if mark := self._mark(name, separator):
+                self.columns[name].marks[separator].add(mark)
 
     def decimal(self, name: str) -> str | None:
         """The decimal mark of a column's unparsed cells, or None if nothing settles it."""
@@ -149,9 +160,10 @@ class Survey:
             return min(marks) if len(marks) == 1 else None
         if mark := known.of_table(separator):
             return mark
+        has_point = any(votes.only[0] for votes in seen.votes.values())
         if separator == ";":
-            return "," if has_comma else None
-        return "." if separator == "," or not has_comma else None
+            return "," if has_comma and not has_point else None
+        return "." if separator == "," or has_point or not has_comma else None
 
     def _table_marks(self, separator: str | None) -> set[str]:
         numeric = (seen for seen in self.columns.values() if seen.is_numeric)
@@ -238,7 +250,7 @@ class Survey:
         votes = Votes.of(readings)
         seen.votes[separator] += votes
         doubtful = readings.filter(pl.col(".") != pl.col(","))
-        mark = self._decimal or votes.mark(separator, self._known_mark(cells.name, separator))
+        mark = self._decimal or votes.mark(separator)
         is_number = readings[mark or "."].is_not_null()
         numeric, words = readings.filter(is_number), readings.filter(~is_number)
         values = to_numbers(numeric["text"], mark or ".")
@@ -246,7 +258,8 @@ class Survey:
         is_code, are_months = self._is_code(spelled, values), self._may_be_months(spelled, seen)
         seen.padded |= is_code
         seen.months |= are_months
-        seen.fractions |= all(votes.only)  # Whichever mark is right.
+        # Where cells are torn between the marks, some are fractions whichever is right.
+        seen.fractions |= all(votes.only) or (any(votes.only) and not mark)
         is_open = is_code or are_months or (len(doubtful) and not mark)
         seen.count(values.cast(pl.Int64, strict=False) if is_open else values, numeric["count"])
         if mark and numeric["text"].str.contains("[.,]").any():

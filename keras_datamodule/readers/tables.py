@@ -118,6 +118,7 @@ def _settle(
             yield chunk
 
     chunks = Spool(surveyed(), reading.scratch)
+    disputed = survey.newly_contested()
     survey.finish()
     types = {name: infer(seen, given.get(name)) for name, seen in survey.columns.items()}
     codes: dict[str, ColumnType] = {
@@ -125,7 +126,7 @@ def _settle(
         for name, seen in survey.columns.items()
         if seen.parsed and types[name] == "string"
     }
-    newly = {name for name in survey.newly_contested() if types[name] in NUMERIC}
+    newly = {name for name in disputed if types[name] in NUMERIC}
     if codes or newly or survey.misjudged():  # The spelling "1.50" can't be had back from 1.5.
         del chunks
         ledger.counts = counts
@@ -151,7 +152,7 @@ def _target(
     if name not in survey.types and (remedy := reading.remedy_for_codes(name)):
         advice += f" {remedy}"
     decimal = survey.decimal(name)
-    if decimal == "," and any("." in word for word in seen.some_words):
+    if decimal == "," and any(votes.only[0] for votes in seen.votes.values()):
         advice += ' If a point is the decimal mark, pass decimal=".".'
     elif seen.doubtful or any("," in word for word in seen.some_words):
         advice += ' If a comma is the decimal mark, pass decimal=",".'

@@ -1,4 +1,6 @@
+import csv
 import gzip
+import sys
 import zlib
 
 import pytest
@@ -406,3 +408,24 @@ def test_a_header_that_was_not_split_suggests_the_separator(table):
 def test_a_total_in_another_language_is_a_footer(table, word):
     with pytest.raises(DataError, match="line 4.*skip_footer=1"):
         table(f"k,v\na,1\nb,3\n{word},4\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["v,w\n---,---\n1,2\n3,4\n", "x,y\n-,-\n+,-\n-,+\n", "v,w\n--+,-+-\n+++,-++\n-+-,+\n"],
+)
+def test_dashes_that_are_values_are_no_rule(table, content):
+    assert table(content, na_values=["---"]).lines == [2, 3, 4]
+
+
+def test_western_text_may_end_in_bytes_that_happen_to_be_utf8(table):
+    content = "v,y\nGenève,0\nZürich,1\nJOSÉ’S,0".encode("cp1252")
+    assert table(content).columns["v"] == ["Genève", "Zürich", "JOSÉ’S"]
+
+
+def test_the_csv_modules_own_limit_is_left_as_the_program_set_it(table):
+    usual = csv.field_size_limit(sys.maxsize)
+    try:
+        assert table(CLEAN).columns == COLUMNS
+    finally:
+        assert csv.field_size_limit(usual) == sys.maxsize

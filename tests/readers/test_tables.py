@@ -244,12 +244,38 @@ def test_where_a_file_is_cut_into_chunks_changes_nothing(table, runs, separator)
 
 
 @pytest.mark.parametrize("separator", [";", "\t"])
-def test_one_point_among_three_decimals_does_not_multiply_them_by_a_thousand(table, separator):
-    content = csv(["1,250", "2,375", "2.5"], separator)
-    with pytest.raises(DataError, match=r'line 4, column "v": "2.5" is not .*decimal="\."'):
-        table(content)
-    assert table(content, decimal=".").columns["v"] == [1250, 2375, 2.5]
-    assert table(content, marks=table(csv(["2.5"], separator)).marks).columns["v"][0] == 1250
+def test_one_point_among_three_decimals_is_judged_by_neighbours_and_train(table, separator):
+    def beside(cell):
+        return f"k;v\n{cell};1,250\n{cell};2,375\n{cell};2.5\n".replace(";", separator)
+
+    commas, points = (table(csv([cell], separator)).marks for cell in ("2,5", "2.5"))
+    for source, marks in (beside("0,5"), None), (beside("1"), commas):
+        with pytest.raises(DataError, match=r'line 4, column "v": "2.5" is not .*decimal="\."'):
+            table(source, marks=marks)
+        assert table(source, marks=marks, skip=True).columns["v"] == [1.25, 2.375]
+    for source, marks in (beside("0.5"), None), (beside("1"), points):
+        assert table(source, marks=marks).columns["v"] == [1250, 2375, 2.5]
+
+
+def test_with_nothing_to_judge_it_by_one_point_is_in_doubt_only_beside_semicolons(table):
+    cells = ["1,250", "2,375", "980.5"]
+    with pytest.raises(DataError, match='line 2, column "v": "1,250" is ambiguous'):
+        table(csv(cells, ";"), skip=True)
+    for separator in ",\t|":
+        result = table(csv(cells, separator))
+        assert result.columns["v"] == [1250, 2375, 980.5]
+        assert table(csv(["1,250"], separator), marks=result.marks).columns["v"] == [1250]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["a", "b"] + ["#REF!"] * 30,
+        [f"{i / 10}{kind}" for i in range(10, 30) for kind in ("", " TDI", " TSI", " GTI")],
+    ],
+)
+def test_categories_that_resemble_marked_numbers_stay_categories(table, cells):
+    assert table(csv(cells)).columns["v"] == cells
 
 
 def test_two_decimal_marks_in_equal_parts_do_not_make_categories(table):
@@ -257,8 +283,8 @@ def test_two_decimal_marks_in_equal_parts_do_not_make_categories(table):
         table(csv([f"{i}{mark}5" for mark in ".," for i in range(20)], ";"))
 
 
-def test_formula_errors_do_not_make_categories_however_many(table):
-    cells = ["1", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"] * 9
+def test_formula_errors_do_not_make_measurements_categories_however_many(table):
+    cells = [cell for i in range(20) for cell in (i, "#DIV/0!", "#VALUE!", "#REF!", "#NUM!")]
     with pytest.raises(DataError, match='line 3, column "v": "#DIV/0!" is not a number'):
         table(csv(cells))
 
