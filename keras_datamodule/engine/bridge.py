@@ -24,6 +24,9 @@ from keras_datamodule.engine.plan import Plan
 _BLOCK_BATCHES = 64  # A batch waits for its whole block.
 _BLOCK_BYTES = 16 << 20
 _BLOCK_ARRAYS = 256  # Each is an output of the op, and a large op is slow to set up.
+# From a large store on a cold disk, a block of scattered rows takes seconds. So the first batch
+# comes alone, in an epoch that is long enough not to feel the extra call.
+_MANY_CALLS = 16
 
 
 class StoredFeed:
@@ -45,16 +48,16 @@ class StoredFeed:
         [self._first] = self._batches(0, 0, 1)
         size = max(1, sum(map(bytes_of, self._first)))
         most = max(1, min(_BLOCK_BATCHES, _BLOCK_BYTES // size, _BLOCK_ARRAYS // len(self._first)))
-        rest = max(1, plan.steps - 1)
-        self._block = math.ceil(rest / math.ceil(rest / most))  # The last is no stub.
+        calls = math.ceil(plan.steps / most)
+        self._block = math.ceil(plan.steps / calls)  # The last is no stub.
+        self._first_block = 1 if calls > _MANY_CALLS else self._block
         # Only long copies free the interpreter lock for long enough to be worth a second thread.
         self._threads = 2 if self._block * size > _BLOCK_BYTES // 3 else 1
 
     def epoch(self, epoch: tf.Tensor, start: tf.Tensor) -> tf.data.Dataset:
         """The batches of an epoch, from step `start` on."""
-        # The first comes alone: from a cold disk, a block of scattered rows takes seconds.
         limit = tf.cast(start < self.plan.steps, tf.int64) * (self.plan.steps + self._block)
-        stops = tf.data.Dataset.range(start + 1, limit, self._block)
+        stops = tf.data.Dataset.range(start + self._first_block, limit, self._block)
 
         def load(stop: tf.Tensor) -> tf.data.Dataset:
             return self._load(epoch, tf.maximum(start, stop - self._block), stop)

@@ -50,8 +50,9 @@ def test_blocks_of_any_size_give_the_plans_batches(monkeypatch, arrays, gather, 
 @pytest.mark.parametrize(
     ("start", "sizes"), [(0, [1, 4, 4, 3]), (3, [1, 4, 4]), (11, [1]), (12, [])]
 )
-def test_the_first_batch_of_a_pass_waits_for_no_other(monkeypatch, start, sizes):
+def test_the_first_batch_of_a_long_pass_waits_for_no_other(monkeypatch, start, sizes):
     monkeypatch.setattr(bridge, "_BLOCK_BATCHES", 4)
+    monkeypatch.setattr(bridge, "_MANY_CALLS", 2)
     gathered = []
     examples = Examples(range(12), lambda chosen: gathered.append(chosen.ids) or Batch(chosen.ids))
     feed = bridge.StoredFeed(Plan(examples, Batching(1), Sampling()))
