@@ -1,5 +1,6 @@
 """Detects how a delimited file is written: its separator, and the lines above its data."""
 
+import contextlib
 import csv
 import re
 from dataclasses import dataclass
@@ -49,9 +50,10 @@ def _split(lines: list[str], separator: str) -> tuple[list[Row], list[int]]:
     rows, starts = [], [0]
     usual_limit = csv.field_size_limit(max(sum(map(len, lines)), csv.field_size_limit()))
     try:
-        for cells in reader:
-            rows.append(as_row(cells))
-            starts.append(reader.line_num)
+        with contextlib.suppress(csv.Error):  # The rows above a malformed one are sample enough.
+            for cells in reader:
+                rows.append(as_row(cells))
+                starts.append(reader.line_num)
     finally:
         csv.field_size_limit(usual_limit)
     return rows, starts
