@@ -215,7 +215,9 @@ class Survey:
             if self._decimal == ",":
                 return None
             if not seen.has_points(separator):
-                if self._decimal or not _fit_either_mark(cells.filter(numbers.is_not_null())):
+                if self._decimal or not _all_match(
+                    cells.filter(numbers.is_not_null()), _EITHER_MARK
+                ):
                     seen.marks[separator].add(".")
                 elif self._presume and separator != ";":
                     seen.presumed.add(separator)
@@ -231,14 +233,18 @@ class Survey:
             return False
         if numbers.dtype.is_integer():
             return cells.str.contains(r"^0[0-9]").any()
-        if _are_months(cells):
+        if _all_match(cells, _MONTH_AND_YEAR):
             return cells.str.starts_with("0").any()
         if "." in _first(cells) or cells.str.contains("[.,eE]").any():
             return False
         return cells.str.contains(_PADDED).any()  # Digits alone, and too many for Int64.
 
     def _may_be_months(self, cells: pl.Series, seen: Evidence) -> bool:
-        return cells.name not in self.types and not seen.fractions and _are_months(cells)
+        return (
+            cells.name not in self.types
+            and not seen.fractions
+            and _all_match(cells, _MONTH_AND_YEAR)
+        )
 
     def _read_mixed(
         self, cells: pl.Series, seen: Evidence, separator: str | None
@@ -289,10 +295,8 @@ def _first(cells: pl.Series) -> str:
     return next(iter(cells.drop_nulls().head(1).to_list()), "")
 
 
-def _are_months(cells: pl.Series) -> bool:
-    return (
-        bool(re.match(_MONTH_AND_YEAR, _first(cells))) and cells.str.contains(_MONTH_AND_YEAR).all()
-    )
+def _all_match(cells: pl.Series, pattern: str) -> bool:
+    return bool(re.match(pattern, _first(cells))) and cells.str.contains(pattern).all()
 
 
 def _are_mostly_numbers(cells: pl.Series) -> bool:
@@ -303,10 +307,6 @@ def _are_mostly_numbers(cells: pl.Series) -> bool:
 def _are_among(cells: pl.Series, few: set[str]) -> bool:
     """Comparing with each of a few words takes half the time of `is_in`, which hashes."""
     return sum((cells == word).sum() for word in few) == cells.count()
-
-
-def _fit_either_mark(cells: pl.Series) -> bool:
-    return bool(re.match(_EITHER_MARK, _first(cells))) and cells.str.contains(_EITHER_MARK).all()
 
 
 def _take_typed(values: pl.Series, seen: Evidence) -> pl.Series:
