@@ -85,6 +85,14 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
 
 
+def span_of(offsets: np.ndarray, places: np.ndarray) -> np.ndarray | int:
+    """Which span holds each place: offsets [0, 2, 2, 5] and places [1, 2] -> [0, 2].
+
+    Where there is only one, this is a plain 0, which spares the caller its lookups too.
+    """
+    return 0 if len(offsets) == 2 else offsets.searchsorted(places, side="right") - 1
+
+
 def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`array[rows]`, in memory that TensorFlow can take over. Row -1 is some row."""
     if not array.flags.c_contiguous:
@@ -97,12 +105,17 @@ def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def take_runs(array: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
-    """`array[start : start + length]` for each start, which must have room."""
-    is_large = len(starts) * length * array[:1].nbytes >= _WORTH_ALIGNING_BYTES
-    if is_large and array.flags.c_contiguous and not array.dtype.hasobject:
-        # Slower than `_copy_runs`, but TensorFlow would copy that one's unaligned result again.
-        return take_rows(array, starts[:, None] + np.arange(length))
-    return _copy_runs(array, starts, length)
+    """`array[start : start + length]` for each start, which must have room.
+
+    It takes one `memcpy` a run, from a view whose items are all the runs, overlapping.
+    """
+    row_bytes = array[:1].nbytes
+    if not (length and row_bytes and array.flags.c_contiguous) or array.dtype.hasobject:
+        return np.moveaxis(sliding_window_view(array, length, axis=0), -1, 1)[starts]
+    runs = np.ndarray(len(array) - length + 1, f"V{length * row_bytes}", array, strides=row_bytes)
+    is_large = len(starts) * runs.itemsize >= _WORTH_ALIGNING_BYTES
+    taken = _index_aligned(runs, starts) if is_large else runs[starts]
+    return taken.view(array.dtype).reshape(len(starts), length, *array.shape[1:])
 
 
 def pad_runs(
@@ -119,7 +132,7 @@ def pad_runs(
     if not len(array):
         return np.full(mask.shape + array.shape[1:], fill, array.dtype), mask
     if starts.min(initial=0) >= 0 and starts.max(initial=0) + width <= len(array):
-        padded = _copy_runs(array, starts, width)
+        padded = take_runs(array, starts, width)
     else:
         padded = array.take(starts[:, None] + np.arange(width), axis=0, mode="clip")
     padded[~mask] = fill
@@ -133,13 +146,18 @@ def clear_rows(array: np.ndarray, rows: np.ndarray) -> None:
         items[:, 0][np.flatnonzero(rows)] = np.zeros((), items.dtype)
 
 
-def _copy_runs(array: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
-    """One `memcpy` a run, from a view whose items are all the runs, overlapping."""
-    run_bytes = length * array[:1].nbytes
-    if not (run_bytes and array.flags.c_contiguous) or array.dtype.hasobject:
-        return np.moveaxis(sliding_window_view(array, length, axis=0), -1, 1)[starts]
-    runs = np.ndarray(len(array) - length + 1, f"V{run_bytes}", array, strides=run_bytes // length)
-    return runs[starts].view(array.dtype).reshape(len(starts), length, *array.shape[1:])
+def _index_aligned(items: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The bytes of `items[ids]`, at an aligned address, for items that `take` would first copy.
+
+    Indexing can't be told where to write. So it gathers spare items in front, and the rest slides
+    back over them, in place: far cheaper than TensorFlow's copy, which holds the interpreter lock.
+    """
+    spare = math.ceil(_ALIGNMENT / items.itemsize)
+    memory = items[np.concatenate([np.zeros(spare, np.int64), ids])].view(np.uint8)
+    wanted = memory[spare * items.itemsize :]
+    aligned = memory[spare * items.itemsize - wanted.ctypes.data % _ALIGNMENT :][: len(wanted)]
+    aligned[:] = wanted  # NumPy skips this where they are the same.
+    return aligned
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from keras_datamodule.engine.arrays import span_of
 from keras_datamodule.timeseries.windows import Intervals
 
 
@@ -29,7 +30,7 @@ class Grid:
 
         That count is 0 at the first step of a gap, -1 at the next, and so on.
         """
-        segments = np.searchsorted(self.positions, positions, side="right") - 1
+        segments = span_of(self.positions, positions)
         rows = self.rows[segments] + (positions - self.positions[segments])
         ends = self.rows[segments + 1]
         return np.minimum(rows, ends - 1), ends - rows

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from keras_datamodule.engine.arrays import offsets_of, spans
+from keras_datamodule.engine.arrays import offsets_of, span_of, spans
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Windows:
 
     def positions(self, ids: np.ndarray) -> np.ndarray:
         """Where the windows with these numbers start."""
-        runs = np.searchsorted(self.offsets, ids, side="right") - 1
+        runs = span_of(self.offsets, ids)
         return self.starts[runs] + (ids - self.offsets[runs]) * self.stride
 
     def per_series(self, series: int) -> np.ndarray:

@@ -47,6 +47,17 @@ def test_runs_are_slices(array, count):
     np.testing.assert_array_equal(taken, expected.reshape(count, 12, *array.shape[1:]), strict=True)
 
 
+@pytest.mark.parametrize("row_bytes", [1, 3, 16, 28, 64, 100])
+def test_many_runs_are_aligned_for_tensorflow_wherever_numpy_puts_them(row_bytes):
+    array = np.random.default_rng(0).integers(0, 256, (999, row_bytes), np.uint8)
+    held = []  # So that each result lands at another address.
+    for count in range(14_000, 14_012):
+        starts = np.arange(count) * 7919 % 995
+        held.append(taken := take_runs(array, starts, 5))
+        assert taken.ctypes.data % 64 == 0 and taken.flags.writeable
+        np.testing.assert_array_equal(taken, array[starts[:, None] + np.arange(5)], strict=True)
+
+
 @pytest.mark.parametrize("width", [1, 4, 128, 129, 400])
 @pytest.mark.parametrize("last", [20, 295], ids=["inside", "at the end"])
 def test_padded_runs_are_slices_cut_or_filled(width, last):
