@@ -22,8 +22,9 @@ from keras_datamodule.engine.feed import pack
 from keras_datamodule.engine.plan import Plan
 
 _BLOCK_BATCHES = 64  # A batch waits for its whole block.
-_BLOCK_BYTES = 16 << 20
+_BLOCK_BYTES = 24 << 20  # From 32 MB on, glibc would map fresh pages for every block.
 _BLOCK_ARRAYS = 256  # Each is an output of the op, and a large op is slow to set up.
+_LONG_COPY_BYTES = 5 << 20  # These free the interpreter lock long enough to earn a second thread.
 # From a large store on a cold disk, a block of scattered rows takes seconds. So the first batch
 # comes alone, in an epoch that is long enough not to feel the extra call.
 _MANY_CALLS = 16
@@ -51,8 +52,7 @@ class StoredFeed:
         calls = math.ceil(plan.steps / most)
         self._block = math.ceil(plan.steps / calls)  # The last is no stub.
         self._first_block = 1 if calls > _MANY_CALLS else self._block
-        # Only long copies free the interpreter lock for long enough to be worth a second thread.
-        self._threads = 2 if self._block * size > _BLOCK_BYTES // 3 else 1
+        self._threads = 2 if self._block * size > _LONG_COPY_BYTES else 1
 
     def epoch(self, epoch: tf.Tensor, start: tf.Tensor) -> tf.data.Dataset:
         """The batches of an epoch, from step `start` on."""

@@ -8,6 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.eager import context
+from tensorflow.python.eager.execute import execute
 
 # Our own graph code has no Python control flow, and AutoGraph takes long to find that out.
 as_written = tf.autograph.experimental.do_not_convert
@@ -124,17 +126,18 @@ class _Iterator(OwnedIterator):
         super().__init__(dataset)
         specs = tf.nest.flatten(dataset.element_spec)
         self._places = tf.nest.pack_sequence_as(dataset.element_spec, range(len(specs)))
-        self._request = {
-            "iterator": tf.nest.flatten(self, expand_composites=True)[0],
-            "output_types": [spec.dtype.as_datatype_enum for spec in specs],
-            "output_shapes": [spec.shape.as_list() for spec in specs],
-        }
+        handles = tf.nest.flatten(self, expand_composites=True)[:1]
+        attributes = (
+            *("output_types", [spec.dtype.as_datatype_enum for spec in specs]),
+            *("output_shapes", [spec.shape.as_list() for spec in specs]),
+        )
+        self._request = ("IteratorGetNext", len(specs), handles, attributes)
 
     def __next__(self) -> Any:
-        if not tf.executing_eagerly():
+        if not (eager := context.context()).executing_eagerly():
             return super().__next__()
         try:
-            return _arrange(tf.raw_ops.IteratorGetNext(**self._request), self._places)
+            return _arrange(execute(*self._request, eager), self._places)
         except tf.errors.OutOfRangeError:
             raise StopIteration from None
 
