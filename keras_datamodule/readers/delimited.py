@@ -56,7 +56,7 @@ def _rows_of_files(
         head = _head(texts)
         if not head and faults != reading.ledger.counts:
             continue  # Cut short before its first line, and skipped.
-        if not (dialect and dialect.layout.header and head.startswith(dialect.preamble)):
+        if not (dialect and dialect.fits(head)):
             dialect = _detect(head, path, reading, selection)
         separator, layout = dialect.separator, dialect.layout
         body: Iterable[bytes] = itertools.chain([head[len(dialect.preamble) :]], texts)

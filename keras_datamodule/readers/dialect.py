@@ -17,6 +17,7 @@ SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "spa
 _SAMPLE_BYTES = 64 << 10
 _CONSISTENT = 0.8
 _COMMA_NUMBER = re.compile(r'"?[-+]?[0-9][0-9. ]*(,[0-9]+)?"?')
+_MAY_BE_RULE = re.compile(rb"[^\w\n-]*-[^\w\n]*\n")
 _SPACED_NUMBERS = re.compile(r"(([-+]?[0-9.]+([eE][-+]?[0-9]+)?|nan|NA)( +|$)){2,}")
 _GROUPED_NUMBER = re.compile(r"[-+]?[0-9]{1,3}( [0-9]{3})+(\.[0-9]*)?")
 
@@ -34,6 +35,12 @@ class Dialect:
     layout: Layout
     preamble: bytes
     top_line: int
+
+    def fits(self, head: bytes) -> bool:
+        """Whether another file begins in the same way, so that it needs no detecting."""
+        if not (self.layout.header and head.startswith(self.preamble)):
+            return False
+        return not _MAY_BE_RULE.match(head, len(self.preamble))
 
 
 def split_row(text: bytes, separator: str) -> Row:

@@ -373,6 +373,13 @@ def test_short_dashes_under_the_header_are_a_rule_only_if_as_long_as_the_names(t
     assert table("size,count\n-,-\n1,2\n").columns["size"] == [None, 1]
 
 
+@pytest.mark.parametrize("rule", ["----,----", "----+----", "----,----\r"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_each_file_has_its_own_rule_or_none(table, rule, order):
+    files = ["name,kind\na,x\n", f"name,kind\n{rule}\nb,y\n"]
+    assert table(files[::order]).columns["name"] == ["a", "b"][::order]
+
+
 def test_cells_far_down_in_a_nameless_column_are_counted(table):
     result = table("v,,y\n" + "1,,0\n" * 400 + "2,5,1\n")
     assert result.ledger.counts == {"cells ignored in the unnamed column_1": 1}
