@@ -17,11 +17,11 @@ def is_tfrecord(head: bytes) -> bool:
     return _masked(crc32c(head[:8])) == int.from_bytes(head[8:HEADER], "little")
 
 
-def intact(payloads: Sequence[bytes], block: bytes, ends: Sequence[int]) -> bool:
-    """Whether all the payloads match the checksums before their records' `ends` in `block`."""
+def find_corrupt(payloads: Sequence[bytes], block: bytes, ends: Sequence[int]) -> list[int]:
+    """Which payloads don't match the checksums before their records' `ends` in `block`."""
     word_at = np.ndarray(len(block) - 3, "<u4", block, strides=(1,))  # A word at every byte.
     found = np.fromiter(map(crc32c, payloads), np.uint32, len(payloads))
-    return np.array_equal(_masked(found), word_at[np.array(ends) - FOOTER])
+    return np.flatnonzero(_masked(found) != word_at[np.array(ends) - FOOTER]).tolist()
 
 
 def _masked(crc: Any) -> Any:

@@ -11,7 +11,7 @@ import polars as pl
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.readers import files
-from keras_datamodule.readers.checksums import FOOTER, HEADER, intact, is_tfrecord
+from keras_datamodule.readers.checksums import FOOTER, HEADER, find_corrupt, is_tfrecord
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.reading import Reading
 
@@ -101,7 +101,6 @@ class Scanner:
         self._passed = 0  # The bytes before the buffer.
         self._at = 0
         self._number = 1
-        self._suspect = 0  # So many coming records failed as a block, and are checked singly.
         self._broken_stream = False
 
     def __iter__(self) -> Iterator[Run]:
@@ -109,25 +108,27 @@ class Scanner:
             if problem := self._load_record():
                 self._fault(problem)
                 self._find_header()
-                continue
-            borders = self._borders()
-            count = len(borders) - 1
-            buffer, spans = self._buffer, itertools.pairwise(borders)
-            records = [buffer[start + HEADER : end - FOOTER] for start, end in spans]
-            if intact(records, buffer, borders[1:]):
-                yield Run(self._number, self._passed + self._at, records)
-                self._number += count
-                self._at = borders[-1]
-            elif count > 1:
-                self._suspect = count + 1
             else:
-                self._fault("the record is corrupt (its checksum is wrong)")
-                self._pass_record(borders[1] - borders[0])
-            self._suspect = max(self._suspect - 1, 0)
+                yield from self._runs_at_hand()
         if self._broken_stream:
             self._fault("the compressed data is cut short or corrupt")
         elif self._number == 1:
             self._reading.ledger.count("empty files", 1)
+
+    def _runs_at_hand(self) -> Iterator[Run]:
+        """Passes the whole records in the buffer, and yields those between the corrupt ones."""
+        buffer, borders = self._buffer, self._borders()
+        records = [buffer[at + HEADER : end - FOOTER] for at, end in itertools.pairwise(borders)]
+        first = 0
+        for stop in [*find_corrupt(records, buffer, borders[1:]), len(records)]:
+            if first < stop:
+                yield Run(self._number, self._passed + self._at, records[first:stop])
+                self._number += stop - first
+                self._at = borders[stop]
+            if stop < len(records):
+                self._fault("the record is corrupt (its checksum is wrong)")
+                self._pass_record(borders[stop + 1] - borders[stop])
+            first = stop + 1
 
     def _have(self, size: int) -> bool:
         """Reads on until `size` bytes are at hand, and says whether they are."""
@@ -164,8 +165,7 @@ class Scanner:
 
     def _borders(self) -> list[int]:
         """Where the whole records at hand start and end, up to the first doubtful header."""
-        buffer, at = self._buffer, self._at
-        end = at + self._span_at(0) if self._suspect else len(buffer)
+        buffer, at, end = self._buffer, self._at, len(self._buffer)
         longest = self._reading.limits.record_bytes + HEADER + FOOTER
         borders = [at]
         while 0 < (span := _span(buffer[at : at + HEADER])) <= longest and (at := at + span) <= end:
