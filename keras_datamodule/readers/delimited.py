@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.errors import DataError, NoSuchColumnError
+from keras_datamodule.readers.blanks import rows_of_data
 from keras_datamodule.readers.cells import Part
 from keras_datamodule.readers.decoding import read_text
 from keras_datamodule.readers.dialect import SEPARATORS, Dialect, detect_dialect, split_row
 from keras_datamodule.readers.footers import footer_size, may_be_footer, tail_size
-from keras_datamodule.readers.layout import HEAD_ROWS, Layout, count_unnamed, drop_empty_rows
+from keras_datamodule.readers.layout import HEAD_ROWS, Layout
 from keras_datamodule.readers.matching import Selection
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.row_parsing import Dtypes, parse_rows
@@ -34,8 +35,7 @@ def read_delimited(
         kept = layout.keep(selection, "")  # Matched already, when the header was found.
         dtypes = functools.partial(_dtypes, hints, separator, kept)
         for frame, batch in parse_rows((r for _, r in group), separator, layout, dtypes, reading):
-            chunk = drop_empty_rows(place(frame, batch, source), layout, reading)
-            count_unnamed(chunk, layout, reading)
+            chunk = rows_of_data(place(frame, batch, source), layout, reading)
             columns = [chunk.frame.to_series(i).alias(name) for i, name in kept.items()]
             chunk = chunk.with_frame(pl.DataFrame(columns))
             yield Part(chunk, set(kept.values()), separator, localized=True)

@@ -11,18 +11,12 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.errors import DataError, import_extra, quote, suggest
+from keras_datamodule.readers.blanks import rows_of_data
 from keras_datamodule.readers.cells import Part
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files import read_blocks
 from keras_datamodule.readers.footers import footer_size, tail_size
-from keras_datamodule.readers.layout import (
-    HEAD_ROWS,
-    Layout,
-    as_row,
-    count_unnamed,
-    drop_empty_rows,
-    find_layout,
-)
+from keras_datamodule.readers.layout import HEAD_ROWS, Layout, as_row, find_layout
 from keras_datamodule.readers.limits import Limits
 from keras_datamodule.readers.matching import Selection
 from keras_datamodule.readers.reading import Reading
@@ -54,8 +48,7 @@ def read_workbook(path: str, source: int, reading: Reading, selection: Selection
         problem = "the row has too many cells: {value} has no column name. Add one, or clear it."
         filled = chunk.frame[extra].str.strip_chars().fill_null("") != ""
         chunk = chunk.reject(filled, extra, problem, reading.ledger)
-    chunk = drop_empty_rows(chunk, layout, reading)
-    count_unnamed(chunk, layout, reading)
+    chunk = rows_of_data(chunk, layout, reading)
     exact = exact[chunk.places["number"] - 1]
     columns = [
         _as_written(chunk.frame.to_series(i), exact.to_series(i), reading).alias(name)
