@@ -380,6 +380,11 @@ def test_each_file_has_its_own_rule_or_none(table, rule, order):
     assert table(files[::order]).columns["name"] == ["a", "b"][::order]
 
 
+def test_a_quote_left_open_over_the_whole_sample_is_named(table):
+    with pytest.raises(DataError, match="line 2: the quote that opens"):
+        table('a,b\n"' + ("x" * 30_000 + "\n") * 7)  # More than the csv module takes as a cell.
+
+
 def test_cells_far_down_in_a_nameless_column_are_counted(table):
     result = table("v,,y\n" + "1,,0\n" * 400 + "2,5,1\n")
     assert result.ledger.counts == {"cells ignored in the unnamed column_1": 1}
