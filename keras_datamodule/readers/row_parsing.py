@@ -118,11 +118,16 @@ def _not_too_wide(rows: Rows, separator: str, layout: Layout, reading: Reading) 
         row = int(bad.argmax())
         cells = split_row(rows.text[ends[row - 1] + 1 if row else 0 : ends[row]], separator)
         extra = next(filter(None, cells[width:]), "")
+        remedy = (
+            "Put quotes around a cell that holds the separator, or pass separator=, header= or "
+            "skip_footer= if the file was misjudged."
+        )
+        if layout.header and len(rows) > 1 and bad.all() and (counts == width).all():
+            remedy += " If each row starts with its name, as R writes, give that column a name too."
         problem = (
             f"the row has too many cells: {max(len(cells), width + 1)}, where "
             f"{'the header has' if layout.header else 'the others have'} {width}. The first "
-            f"extra one is {quote(extra)}. Put quotes around a cell that holds the separator, or "
-            "pass separator=, header= or skip_footer= if the file was misjudged."
+            f"extra one is {quote(extra)}. {remedy}"
         )
         reading.ledger.fault(rows.error(row, problem), int(bad.sum()))
     return rows.without(bad)

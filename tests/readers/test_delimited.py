@@ -385,6 +385,13 @@ def test_a_quote_left_open_over_the_whole_sample_is_named(table):
         table('a,b\n"' + ("x" * 30_000 + "\n") * 7)  # More than the csv module takes as a cell.
 
 
+@pytest.mark.parametrize(("last", "is_suspected"), [("Fiat\t2.5\t3", True), ("2.5\t3", False)])
+def test_row_names_are_suspected_where_every_row_has_one_cell_too_many(table, last, is_suspected):
+    with pytest.raises(DataError, match="line 2: the row has too many cells") as caught:
+        table(f"size\tcount\nMazda\t1.5\t2\n{last}\n", columns=["size"])
+    assert ("as R writes" in str(caught.value)) == is_suspected
+
+
 def test_cells_far_down_in_a_nameless_column_are_counted(table):
     result = table("v,,y\n" + "1,,0\n" * 400 + "2,5,1\n")
     assert result.ledger.counts == {"cells ignored in the unnamed column_1": 1}
