@@ -121,6 +121,19 @@ def test_damage_costs_only_the_record_that_it_hits(folder, data, damage):
     assert ledger.counts == {BAD_RECORDS: 1}
 
 
+@given(st.sets(st.integers(0, 7), max_size=7))
+def test_any_number_of_corrupt_records_are_counted_one_by_one(folder, corrupt):
+    records = [b"record %d" % i for i in range(8)]
+    content = framed(records)
+    for i in corrupt:
+        content = content.replace(records[i], records[i].upper())
+    found, [chunk], ledger = read(folder, content, skip=True)
+    sound = [i for i in range(8) if i not in corrupt]
+    assert found == [records[i] for i in sound]
+    assert chunk.places["number"].to_list() == [i + 1 for i in sound]
+    assert ledger.counts.get(BAD_RECORDS, 0) == len(corrupt)
+
+
 @given(st.data(), st.sampled_from(PACKERS))
 def test_a_mutated_file_gives_true_records_and_reports_any_loss(folder, data, pack):
     records = [b"%d" % (i**9) for i in range(40)]
