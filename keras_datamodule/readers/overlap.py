@@ -1,9 +1,8 @@
 """Lets a parser work on the next pieces of a file while this thread reads and checks others."""
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Piece = TypeVar("Piece")
@@ -17,10 +16,12 @@ def parse_ahead(
 
     A fault in reading a piece is raised after the pieces before it, as it would be without threads.
     """
+    # A thread for each piece would visit all of glibc's arenas, which all keep freed memory.
+    pool = ThreadPoolExecutor(count + 1)  # Its threads end when it is dropped.
     started: deque[tuple[Piece, Future[Parsed]]] = deque()
     try:
         for piece in pieces:
-            started.append((piece, _start(parse, piece)))
+            started.append((piece, _start(pool, parse, piece)))
             if len(started) > count:
                 yield started.popleft()
     except Exception:
@@ -29,15 +30,13 @@ def parse_ahead(
     yield from started
 
 
-def _start(parse: Callable[[Piece], Parsed], piece: Piece) -> Future[Parsed]:
-    """A pool would refuse work once the main thread has ended, though others may still train."""
-    future: Future[Parsed] = Future()
-
-    def run() -> None:
+def _start(pool: Executor, parse: Callable[[Piece], Parsed], piece: Piece) -> Future[Parsed]:
+    try:
+        return pool.submit(parse, piece)
+    except RuntimeError:  # Pools refuse work once the main thread has ended. Others may train on.
+        future: Future[Parsed] = Future()
         try:
             future.set_result(parse(piece))
-        except BaseException as error:  # A panic in Polars is no Exception.
+        except Exception as error:
             future.set_exception(error)
-
-    threading.Thread(target=run).start()
-    return future
+        return future

@@ -20,6 +20,15 @@ def test_parses_come_in_order_though_a_later_one_ends_first():
     assert parsed == [(0, 0), (1, -1), (2, -2), (3, -3)]
 
 
+def test_a_few_threads_do_all_the_parsing_and_then_end():
+    parsed = parse_ahead(lambda _: threading.current_thread(), range(50), 2)
+    threads = {future.result() for _, future in parsed}
+    assert len(threads) <= 3
+    for thread in threads:
+        thread.join(60)
+        assert not thread.is_alive()
+
+
 def test_no_more_pieces_are_read_than_may_be_under_way():
     pieces = iter(range(10))
     next(parse_ahead(str, pieces, 2))
