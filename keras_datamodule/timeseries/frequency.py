@@ -36,6 +36,8 @@ _ALIASES = {
 _JITTER = 0.05  # A time may miss its step by this share of a step: clocks drift, decimals round.
 _NEAR_STEPS = 8  # After a longer gap, a series may resume at another phase.
 _MONDAY = 4 * DAY  # 1970 began on a Thursday.
+_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 
 @dataclass(frozen=True)
@@ -88,10 +90,23 @@ class Frequency:
             between = error > 0
         return jumps, between | (distinct & (jumps <= 0))
 
-    def periods(self, times: Times) -> np.ndarray:
-        """The number of the step that each time falls in, counted from a round date."""
-        is_weeks = self.unit == "fixed" and self.size % (7 * DAY) == 0
-        return (self._ticks(times) - _MONDAY * is_weeks) // self.size
+    def periods(self, times: Times, freq: Any) -> np.ndarray:
+        """The number of the step that each time falls in, counted from a round date.
+
+        `freq` is the argument, whose anchor may say where weeks, quarters and years begin.
+        """
+        return (self._ticks(times) - self._origin(freq)) // self.size
+
+    def period_starts(self, times: Times, freq: Any, format: TimeFormat) -> Times:
+        """When the step that each time falls in begins."""
+        ticks = self.periods(times, freq) * self.size + self._origin(freq)
+        if self.unit == "fixed":
+            return self._move(times, ticks - self._ticks(times), format)
+        if self.unit == "month":
+            dates = ticks.astype("M8[M]").astype("M8[D]")
+        else:
+            dates = np.busday_offset(np.datetime64(0, "D"), ticks)
+        return self._move(times, dates.astype(np.int64) * DAY - times.wall, format)
 
     def off_days(self, times: Times) -> np.ndarray:
         """Which times fall on a day that has no steps."""
@@ -107,13 +122,7 @@ class Frequency:
         else:
             moved = (self._advance_dates(_dates(wall), steps) - _dates(wall)).astype(np.int64) * DAY
             moved[steps == 0] = 0
-        later = Times(times.instants + moved, times.offsets)
-        if not (format.aware and format.zone):
-            return later
-        later = format.at(later.instants)
-        if self.local:  # Keeps the time of day across a change of daylight saving.
-            later = format.at(later.instants + (wall + moved - later.wall))
-        return later
+        return self._move(times, moved, format)
 
     def duration(self) -> float:
         """A step's usual length, in the unit of `Times.instants`."""
@@ -131,6 +140,26 @@ class Frequency:
             if unit == self.unit and self.size % size == 0
         )
         return f"{count} {name}{'s' * (count > 1)}"
+
+    def _move(self, times: Times, moved: np.ndarray, format: TimeFormat) -> Times:
+        later = Times(times.instants + moved, times.offsets)
+        if not (format.aware and format.zone):
+            return later
+        later = format.at(later.instants)
+        if self.local:  # Keeps the time of day across a change of daylight saving.
+            later = format.at(later.instants + (times.wall + moved - later.wall))
+        return later
+
+    def _origin(self, freq: Any) -> int:
+        """A tick at which a step begins. As in pandas, an anchor ends a step, except in "QS-"."""
+        name, _, anchor = str(freq).strip().lower().partition("-")
+        if self.unit == "month" and anchor in _MONTHS:
+            ends = name.lstrip("0123456789 ") not in ("qs", "ys", "as")
+            return (_MONTHS.index(anchor) + ends) % 12
+        if self.unit == "fixed" and self.size % (7 * DAY) == 0:
+            last_day = _WEEKDAYS.index(anchor if anchor in _WEEKDAYS else "sun")
+            return _MONDAY + (last_day + 1) % 7 * DAY
+        return 0
 
     def _ticks(self, times: Times) -> np.ndarray:
         clock = times.wall if self.local else times.instants
@@ -164,7 +193,7 @@ def check_freq(freq: Any) -> str | int | float | None:
 
 
 def _parse(freq: str) -> tuple[Unit, int] | None:
-    # What follows a dash, as in "W-MON", is an anchor, and the data shows that.
+    # What follows a dash, as in "W-MON", is an anchor. It matters only in resampling.
     if match := re.fullmatch(r"\s*([1-9][0-9]*)?\s*([a-zA-Z ]+?)(?:-[a-zA-Z]{3})?\s*", freq):
         count, name = match.groups()
         if found := _ALIASES.get(name) or _ALIASES.get(name.lower()):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_datamodule.errors import DataError
+from keras_datamodule.readers.dates import Times
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.timeseries.roles import Roles
 from keras_datamodule.timeseries.timeline import Timeline
@@ -63,7 +64,25 @@ def series_ends(timeline: Timeline, chunks: Spool, roles: Roles) -> np.ndarray:
 
 
 def _position_at(timeline: Timeline, name: str, time: Any) -> np.ndarray:
-    """The position of each series' first row at or after `time`."""
-    earlier = timeline.times.before(timeline.format.moment(name, time))
-    firsts = timeline.series_rows[:-1]
-    return timeline.grid.position_of(firsts + np.add.reduceat(earlier, firsts, dtype=np.int64))
+    """The position of each series' first step that holds or stands for `time` or a later one."""
+    moment, grid = timeline.format.moment(name, time), timeline.grid
+    firsts, stops = timeline.series_rows[:-1], timeline.series_rows[1:]
+    rows = firsts + np.add.reduceat(timeline.latest.before(moment), firsts, dtype=np.int64)
+    positions = grid.position_of(rows)
+    inner = (firsts < rows) & (rows < stops)
+    before = rows[inner] - 1  # Absent steps may follow these rows.
+    origins = grid.position_of(before)
+    steps = _steps_until(timeline, timeline.times.take(before), moment, positions[inner] - origins)
+    positions[inner] = origins + steps
+    return positions
+
+
+def _steps_until(timeline: Timeline, times: Times, moment: Times, most: np.ndarray) -> np.ndarray:
+    """The fewest steps, from 1 to `most`, that take each time to `moment`. Found by bisection."""
+    least = np.ones_like(most)
+    while (is_open := least < most).any():
+        middle = (least + most) // 2
+        is_early = timeline.frequency.advance(times, middle, timeline.format).before(moment)
+        least = np.where(is_open & is_early, middle + 1, least)
+        most = np.where(is_early, most, middle)
+    return least

@@ -30,7 +30,8 @@ class Timeline:
     Attributes:
         keys: The series.
         series_rows: `[series + 1]`, each series' first row, and then the number of rows.
-        times: Of each row.
+        times: Of each row; in resampling, of its step's start.
+        latest: Of the last of the source's rows that went into each.
         destinations: For each row of the source, the row that it goes to; -1 if it is left out.
     """
 
@@ -38,6 +39,7 @@ class Timeline:
     series_rows: np.ndarray
     grid: Grid
     times: Times
+    latest: Times
     destinations: np.ndarray
     format: TimeFormat
     frequency: Frequency
@@ -74,14 +76,16 @@ class Arranger:
     """The settings by which a source is put in order.
 
     Attributes:
-        frequency: What was learnt from train, or else the `freq` argument.
+        freq: The `freq` argument.
+        frequency: What was learnt from train, if anything yet.
         end: The `end` argument, where it applies.
     """
 
     time: Sequence[str]
     series: Sequence[str]
     format: TimeFormat
-    frequency: Frequency | Any
+    freq: Any
+    frequency: Frequency | None
     duplicates: str
     end: Any
     ledger: Ledger
@@ -103,23 +107,25 @@ class Arranger:
             raise DataError(f"No row is left to use: {why}")
         rows = rows.in_order()
 
-        frequency = self.frequency
-        if not isinstance(frequency, Frequency):
-            frequency = Frequency.find(frequency, *rows.sample_pairs(), self.format)
-        is_new, gaps = self._steps(rows, frequency, chunks, keys)
+        frequency = self.frequency or Frequency.find(self.freq, *rows.sample_pairs(), self.format)
+        is_new, gaps, is_resampled = self._steps(rows, frequency, chunks, keys)
         if self.duplicates == "error" and not is_new.all():
             raise self._duplicate(rows, int(is_new.argmin()), frequency, chunks, keys)
         self.ledger.count(f"duplicate rows merged ({self.duplicates})", (~is_new).sum())
         destinations = self._destinations(rows, is_new, chunks.rows)
-        if not is_new.all():
-            rows = rows.where(is_new)
+        latest = rows.times if is_new.all() else rows.times.take(np.roll(is_new, -1))
+        rows = rows.where(is_new)
+        times = rows.times
+        if is_resampled:
+            times = frequency.period_starts(times, self.freq, self.format)
 
         lengths = np.diff(np.searchsorted(rows.codes, np.arange(len(keys) + 1, dtype=np.int32)))
         return Timeline(
             keys.filter(lengths > 0),
             offsets_of(lengths[lengths > 0]),
             _grid(gaps, len(rows.codes)),
-            rows.times,
+            times,
+            latest,
             destinations,
             self.format,
             frequency,
@@ -149,10 +155,11 @@ class Arranger:
 
     def _steps(
         self, rows: Rows, frequency: Frequency, chunks: Spool, keys: Keys, floor: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Which rows begin a step, and `[gaps, 2]`: how many steps precede each, and its length.
+    ) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Which rows begin a step; the gaps; and whether it took `floor` to place the rows.
 
-        With `floor`, each row goes to the step that it falls in, rather than to the nearest.
+        The gaps are `[gaps, 2]`: how many steps precede each, and its length. With `floor`, each
+        row goes to the step that it falls in, rather than to the nearest.
         """
         is_new, gaps, before = np.ones(len(rows.codes), bool), [], 1
         for block, times, same in rows.blocks():
@@ -160,7 +167,7 @@ class Arranger:
                 raise self._weekend(rows, block.start - 1 + int(off.argmax()), chunks)
             jumps, between = frequency.jumps(times)
             if floor:
-                jumps = np.diff(frequency.periods(times))
+                jumps = np.diff(frequency.periods(times, self.freq))
             elif (between := between & same).any():
                 if frequency.rule != "given":
                     row = block.start + int(between.argmax())
@@ -172,7 +179,7 @@ class Arranger:
             numbers = before + np.cumsum(is_new[block]) - 1
             gaps.append(np.stack([numbers[after_gap], jumps[after_gap] - 1], axis=1))
             before += int(np.count_nonzero(is_new[block]))
-        return is_new, np.concatenate(gaps)
+        return is_new, np.concatenate(gaps), floor
 
     def _destinations(self, rows: Rows, is_new: np.ndarray, total: int) -> np.ndarray:
         destinations = np.full(total, -1, rows.origins.dtype)
