@@ -97,16 +97,21 @@ class Frequency:
         """
         return (self._ticks(times) - self._origin(freq)) // self.size
 
-    def period_starts(self, times: Times, freq: Any, format: TimeFormat) -> Times:
-        """When the step that each time falls in begins."""
-        ticks = self.periods(times, freq) * self.size + self._origin(freq)
+    def evened(self, times: Times, freq: Any, format: TimeFormat) -> Times:
+        """Moves each time to where most lie in their `periods`, or else to its period's start."""
+        starts = self.periods(times, freq) * self.size + self._origin(freq)
         if self.unit == "fixed":
-            return self._move(times, ticks - self._ticks(times), format)
-        if self.unit == "month":
-            dates = ticks.astype("M8[M]").astype("M8[D]")
+            into = self._ticks(times) - starts
+        elif self.unit == "month":
+            into = times.wall - starts.astype("M8[M]").astype("M8[us]").astype(np.int64)
         else:
-            dates = np.busday_offset(np.datetime64(0, "D"), ticks)
-        return self._move(times, dates.astype(np.int64) * DAY - times.wall, format)
+            into = (
+                times.wall - np.busday_offset(np.datetime64(0, "D"), starts).astype(np.int64) * DAY
+            )
+        usual = np.quantile(into, 0.5, method="lower")
+        has_room = self.unit != "month" or usual < 28 * DAY
+        is_shared = has_room and 2 * np.count_nonzero(into == usual) > len(into)
+        return self._move(times, usual * is_shared - into, format)
 
     def off_days(self, times: Times) -> np.ndarray:
         """Which times fall on a day that has no steps."""

@@ -30,7 +30,7 @@ class Timeline:
     Attributes:
         keys: The series.
         series_rows: `[series + 1]`, each series' first row, and then the number of rows.
-        times: Of each row; in resampling, of its step's start.
+        times: Of each row. In resampling they are evenly spaced, whatever the source's were.
         latest: Of the last of the source's rows that went into each.
         destinations: For each row of the source, the row that it goes to; -1 if it is left out.
     """
@@ -115,9 +115,7 @@ class Arranger:
         destinations = self._destinations(rows, is_new, chunks.rows)
         latest = rows.times if is_new.all() else rows.times.take(np.roll(is_new, -1))
         rows = rows.where(is_new)
-        times = rows.times
-        if is_resampled:
-            times = frequency.period_starts(times, self.freq, self.format)
+        times = frequency.evened(rows.times, self.freq, self.format) if is_resampled else rows.times
 
         lengths = np.diff(np.searchsorted(rows.codes, np.arange(len(keys) + 1, dtype=np.int32)))
         return Timeline(

@@ -15,6 +15,11 @@ def counting(start, periods, **options):
     return pd.DataFrame({"t": times, "v": np.arange(periods, dtype=float)})
 
 
+def forecast_times(data):
+    panel = data._panel(data._stored().parts["train"])
+    return forecast_frame(panel, np.zeros((1, data.horizon, 1)))["t"].to_list()
+
+
 @pytest.mark.parametrize("duplicates", ["mean", "last"])
 @pytest.mark.parametrize("split", ["eval", "test"])
 def test_a_step_with_rows_on_both_sides_of_a_border_is_held_out(gathered, duplicates, split):
@@ -51,8 +56,7 @@ def test_resampling_agrees_with_pandas(gathered, freq):
 def test_a_resampled_forecast_has_the_times_at_which_steps_start(count, rows, freq, expected, zone):
     frame = counting("2021-03-23 00:10", count, freq=rows, tz=zone)
     data = Series(frame, time="t", window=1, horizon=2, freq=freq, duplicates="mean")
-    forecast = forecast_frame(data._panel(data._stored().parts["train"]), np.zeros((1, 2, 1)))
-    assert forecast["t"].to_list() == list(pd.DatetimeIndex(expected, tz=zone))
+    assert forecast_times(data) == list(pd.DatetimeIndex(expected, tz=zone))
 
 
 @settings(max_examples=25)
@@ -62,6 +66,13 @@ def test_a_border_in_a_gap_cuts_where_the_same_count_of_steps_does(absent, borde
     options = {"time": "t", "window": 2, "horizon": 3, "freq": freq, "missing": "fill"}
     data = Series(frame.drop(list(absent)), eval_start=frame.t[border], **options)
     assert (data.num_examples(), data.num_examples("eval")) == (border - 4, 18 - border)
+
+
+def test_weekly_rows_stay_on_their_weekday_though_a_holiday_moves_the_last():
+    frame = counting("2021-03-05", 5, freq="W-FRI")
+    frame.loc[4, "t"] = pd.Timestamp("2021-04-01")
+    data = Series(frame, time="t", window=1, horizon=2, freq="W")
+    assert forecast_times(data) == list(pd.DatetimeIndex(["2021-04-09", "2021-04-16"]))
 
 
 def test_each_series_has_its_own_gap_at_the_border():
