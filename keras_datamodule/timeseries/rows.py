@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.date_text import DAY, SECOND
 from keras_datamodule.readers.dates import Times
 
 _BLOCK_ROWS = 1 << 18  # Rows are worked on so many at a time, which bounds temporary arrays.
 _SAMPLE_PAIRS = 200_000
+_GUESSED = "unordered rows of an hour that daylight saving repeats, maybe swapped (add offsets)"
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,11 @@ class Rows:
         return self.times.take(pairs), self.times.take(pairs + 1)
 
 
-def tell_repeats_apart(rows: Rows) -> Times:
+def tell_repeats_apart(rows: Rows, ledger: Ledger) -> Times:
     """Moves the second showing of each local time that the clock shows twice.
 
-    Only the order of the rows can tell: the second showing begins where time steps back.
+    Only the order of the rows can tell: the second showing begins where time steps back. Where
+    a night's rows don't stand together, as in a shuffled table, that is a guess, and is counted.
     """
     times = rows.times
     assert times.repeats is not None and times.offsets is not None
@@ -68,9 +71,12 @@ def tell_repeats_apart(rows: Rows) -> Times:
     wall, night = pl.col("wall"), ("code", "day")
     frame = pl.DataFrame({"code": rows.codes, "wall": times.wall})
     newest_first = frame.select(wall.diff().sign().sum().over("code") < 0).to_series()
+    frame = frame.with_columns(place=pl.int_range(pl.len()).over("code"))
     doubtful = frame[repeated].with_columns(
         row=repeated, day=wall // DAY, order=np.where(newest_first[repeated], -repeated, repeated)
     )
+    is_scattered = pl.col("place").max() - pl.col("place").min() >= pl.len()
+    ledger.count(_GUESSED, doubtful.filter(is_scattered.over(night)).height)
     stepped_back = (wall.diff() <= 0).fill_null(False).cum_max().over(night)
     twice = pl.len().over("code", "wall") > 1
     again = ~wall.is_first_distinct().over("code")

@@ -99,7 +99,7 @@ class Arranger:
         del codes, times
         rows = rows.where(rows.codes >= 0)
         if rows.times.repeats is not None:
-            rows = dataclasses.replace(rows, times=tell_repeats_apart(rows))
+            rows = dataclasses.replace(rows, times=tell_repeats_apart(rows, self.ledger))
         if self.end is not None:
             rows = rows.where(rows.times.before(self.format.moment("end", self.end)))
         if not len(rows.codes):

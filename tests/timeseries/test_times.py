@@ -76,6 +76,18 @@ def test_a_repeated_hour_without_a_zone_points_to_the_option(tmp_path):
         Series(path, window=3, time="t").prepare()
 
 
+@pytest.mark.parametrize(
+    ("order", "guessed"),
+    [([0, 1, 2, 3, 4, 5], []), ([5, 4, 3, 2, 1, 0], []), ([5, 3, 0, 1, 2, 4], [4])],
+)
+def test_a_repeated_hour_that_the_order_cannot_settle_is_reported(order, guessed):
+    hours = pd.date_range("2021-10-31", periods=6, freq="h", tz="Europe/Paris").tz_localize(None)
+    frame = pd.DataFrame({"t": hours[order].repeat(2), "id": ["a", "b"] * 6, "v": 1.0})
+    data = Series(frame, window=1, time="t", series="id", **PARIS)
+    notes = data.describe().splits["train"]["notes"]
+    assert [count for what, count in notes.items() if "maybe swapped" in what] == guessed
+
+
 def test_a_gap_in_the_repeated_hour_stays_where_it_is(gathered):
     kept = np.delete(np.arange(40), 11)  # The first 02:45.
     columns = {"t": list(AUTUMN[kept].strftime("%Y-%m-%d %H:%M")), "v": kept}
