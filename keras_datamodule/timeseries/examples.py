@@ -38,6 +38,8 @@ def split_examples(panel: Panel, split: str) -> Examples:
         notes["among them"] = "; ".join(filter(None, map(panel.keys.name, short[:_NAMED])))
     if panel.layout.weighted:
         notes |= _filled(panel, spans)
+        if not _has_targets(panel, spans):
+            notes["windows, none with a real target, so the loss means nothing"] = len(windows)
     sources = None
     if len(panel.part.info["units"]) > 1:
         counts = np.bincount(panel.keys.sources, windows.per_series(series))
@@ -70,10 +72,21 @@ def _filled(panel: Panel, spans: Intervals) -> dict[str, int]:
     starts, stops = panel.grid.rows_before(spans.starts), panel.grid.rows_before(spans.stops)
     counts = {"absent steps filled": int((spans.stops - spans.starts - (stops - starts)).sum())}
     if panel.part.info["missing"] & ~Missing.HISTORY:
-        flagged = np.flatnonzero(panel.part["flags"])
-        rows = np.searchsorted(flagged, stops) - np.searchsorted(flagged, starts)
+        rows = _count_within(np.flatnonzero(panel.part["flags"]), starts, stops)
         counts["rows with missing values filled"] = int(rows.sum())
     return counts
+
+
+def _has_targets(panel: Panel, spans: Intervals) -> bool:
+    starts, stops = panel.grid.rows_before(spans.starts), panel.grid.rows_before(spans.stops)
+    lacking = np.zeros(0, np.int64)
+    if panel.part.info["missing"] & Missing.TARGET:
+        lacking = np.flatnonzero(panel.part["flags"] & np.uint8(Missing.TARGET))
+    return bool((stops - starts > _count_within(lacking, starts, stops)).any())
+
+
+def _count_within(rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    return np.searchsorted(rows, stops) - np.searchsorted(rows, starts)
 
 
 def _too_short(panel: Panel, split: str, spans: Intervals) -> DataError:

@@ -91,6 +91,14 @@ def test_held_out_values_reach_no_scaler(gathered, held_out):
     assert gathered(data).y.ravel() == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("last", "expected"), [(NAN, [4]), (1, [])])
+def test_a_split_without_a_real_target_is_reported(last, expected):
+    steps = np.array([*range(15), *[NAN] * 4, last])
+    data = Series(steps, window=2, horizon=2, eval_size=5, missing="fill")
+    assert [n for what, n in notes(data, "eval").items() if "real target" in what] == expected
+    assert not any("real target" in what for what in notes(data))
+
+
 def test_held_out_categories_are_unknown(gathered):
     columns = {"v": [1, 2, 3, 4], "wind": ["N", "N", "S", "E"]}
     data = Series(columns, window=1, future="wind", eval_size=1, scale="minmax")
