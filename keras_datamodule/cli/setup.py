@@ -14,6 +14,7 @@ import keras_datamodule
 from keras_datamodule import checks
 from keras_datamodule.cli.config import new_config
 from keras_datamodule.cli.overrides import parse_source, parse_value, refuse_unknown, set_nested
+from keras_datamodule.errors import DataError
 from keras_datamodule.module.arguments import import_name, parameters_of
 from keras_datamodule.module.base import DataModule
 
@@ -27,10 +28,12 @@ class Setup:
     Attributes:
         fields: As `cli.config.new_config` lists them.
         flagged: The module's arguments that flags have set.
+        model_flags: The flags that set the model's arguments, as they were given.
     """
 
     fields: dict[str, Any]
     flagged: frozenset[str]
+    model_flags: tuple[str, ...]
 
     @classmethod
     def of(cls, config: Any, overrides: Mapping[str, str]) -> "Setup":
@@ -49,7 +52,12 @@ class Setup:
         checks.integer("config.seed", fields["seed"], 0)
         checks.optional_integer("config.patience", fields["patience"], 0)
         checks.optional_integer("config.checkpoint_every", fields["checkpoint_every"])
-        return cls(fields, frozenset(flagged))
+        model_flags = [
+            f"--config.{name}={text}"
+            for name, text in overrides.items()
+            if name.startswith("model_args")
+        ]
+        return cls(fields, frozenset(flagged), tuple(model_flags))
 
     def build_data(self, demo_folder: Path) -> DataModule:
         """Builds the module. With no `train`, it first writes the demo data into `demo_folder`."""
@@ -73,7 +81,14 @@ class Setup:
     def build_model(self, data: DataModule) -> keras.Model:
         """Builds the compiled model, with seeded weights."""
         keras.utils.set_random_seed(self.fields["seed"])
-        model = _find(self.fields, "model")(data, **self.fields["model_args"])
+        build = _find(self.fields, "model")
+        try:
+            model = build(data, **self.fields["model_args"])
+        except (ValueError, TypeError) as error:
+            if isinstance(error, DataError) or not self.model_flags:
+                raise
+            flags = " ".join(self.model_flags)
+            raise ValueError(f"The model can't be built with {flags}: {error}") from error
         if not getattr(model, "compiled", False):
             raise TypeError(f"`config.model` must return a compiled model. Received: {model!r}")
         return model

@@ -44,6 +44,8 @@ def is_file(path: str) -> bool:
 
 def find_files(pattern: str) -> list[str]:
     """Lists a file, a folder's files or a glob's matches, sorted. Never returns none."""
+    if not pattern:
+        raise DataError("A source's path is empty. Give a file, a folder or a glob.")
     pattern = pattern if is_remote(pattern) else os.path.expanduser(pattern)
     if is_file(pattern):  # First, because "x[1].csv" is a fine name for a file.
         return [pattern]

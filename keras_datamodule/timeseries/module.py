@@ -113,6 +113,11 @@ class TimeSeriesDataModule(TableModule):
         as_dict: bool = False,
         **options: Unpack[TableModuleOptions],
     ) -> None:
+        for split in ("eval", "test"):
+            size = options.get(f"{split}_size")
+            if isinstance(size, str | datetime.date | np.datetime64):
+                what = f"a number of steps or a share; a time goes in `{split}_start`"
+                raise ValueError(checks.expected(f"{split}_size", what, size))
         super().__init__(train, **options)
         self.window = checks.integer("window", window)
         self.horizon = checks.optional_integer("horizon", horizon)

@@ -59,6 +59,7 @@ def test_going_on_with_other_model_args_warns(capsys):
     ("flag", "message"),
     [
         ("--config.model_args.rate=0", "must return a compiled model"),
+        ("--config.model_args.rate=abc", "can't be built with --config.model_args.rate=abc"),
         ("--config.data=3", "`config.data` to be a dict"),
         ("--config.module=3", "needs `module`"),
         ("--config.data.max_examples=many", "max_examples"),

@@ -99,6 +99,17 @@ def test_a_split_without_a_real_target_is_reported(last, expected):
     assert not any("real target" in what for what in notes(data))
 
 
+@pytest.mark.parametrize("time", ["2021-01-15", date(2021, 1, 15)])
+def test_a_time_for_a_size_points_to_the_argument_that_takes_it(time):
+    with pytest.raises(ValueError, match="`test_size`.*a time goes in `test_start`"):
+        Series(np.arange(9), window=2, test_size=time)
+
+
+def test_an_empty_path_is_called_empty():
+    with pytest.raises(kdm.DataError, match="path is empty"):
+        Series("", window=2).prepare()
+
+
 def test_held_out_categories_are_unknown(gathered):
     columns = {"v": [1, 2, 3, 4], "wind": ["N", "N", "S", "E"]}
     data = Series(columns, window=1, future="wind", eval_size=1, scale="minmax")
