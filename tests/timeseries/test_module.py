@@ -89,6 +89,14 @@ def test_held_out_values_reach_no_scaler(gathered, held_out):
     assert data.inverse_transform([0]) == [4.5]
     expected = (np.arange(3, 9) - 4.5) / np.arange(1, 9).std()
     assert gathered(data).y.ravel() == pytest.approx(expected)
+    inputs = (np.arange(1, 7)[:, None] + [0, 1] - 4.5) / np.arange(1, 9).std()
+    assert gathered(data).x[..., 0] == pytest.approx(inputs)
+
+
+def test_columns_are_matched_by_name_in_a_source_to_predict(joined):
+    data = Series({"z": [1] * 4, "a": [10] * 4}, window=2)
+    x = joined(data.predict_dataset({"a": [10] * 3, "z": [1] * 3}))
+    assert (x[..., 0] - x[..., 1]).tolist() == [[-9, -9]]
 
 
 @pytest.mark.parametrize(("last", "expected"), [(NAN, [4]), (1, [])])

@@ -165,6 +165,9 @@ def test_another_run_is_refused_with_both_values_but_a_copy_is_not(run, tmp_path
         run(source="other.npy")
     shutil.copy(tmp_path / "rows.npy", tmp_path / "copy.npy")
     assert run(source="copy.npy").history.epoch == [0, 1, 2]
+    np.save(tmp_path / "copy.npy", ROWS + 1)
+    with pytest.raises(ValueError, match="train data: was .*copy.npy"):
+        run(source="copy.npy")
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(run, tmp_path):
