@@ -1,6 +1,7 @@
 """Looks at files before they are streamed: their compression, their counts and their faults."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -174,11 +175,18 @@ def no_examples(source: Source, ledger: Ledger) -> DataError:
 
 
 def trim(parts: Sequence[Part], size: int) -> list[Part]:
-    """Cuts counted parts, each in proportion, down to `size` records in all."""
-    sizes = np.array([size_of([part]) for part in parts], np.int64)
+    """Cuts counted parts down to `size` records in all: the first of each file, in proportion."""
+    by_file = [list(own) for _, own in itertools.groupby(parts, lambda part: part.path)]
+    sizes = np.array([size_of(own) for own in by_file], np.int64)
     if sizes.sum() <= size:
         return list(parts)
-    return [_head(part, int(n)) for part, n in zip(parts, apportion(size, sizes), strict=True) if n]
+    heads = []
+    for own, left in zip(by_file, apportion(size, sizes).tolist(), strict=True):
+        for part in own:  # Damage divides a file into several.
+            if taken := min(left, size_of([part]) or 0):
+                heads.append(_head(part, taken))
+                left -= taken
+    return heads
 
 
 def _head(part: Part, size: int) -> Part:

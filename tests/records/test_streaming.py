@@ -178,6 +178,19 @@ def test_skipping_keeps_every_good_record_after_damage(tmp_path, pack):
     assert seen(fewer.train_dataset()) == [0, 1, 3, 5, 6, 8]
 
 
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_max_examples_takes_the_first_good_records_of_each_damaged_file(tmp_path):
+    def damage(content):
+        content = bytearray(content)
+        content[3 * len(content) // 10 + 20] ^= 1
+        return content
+
+    for i in range(2):
+        write(tmp_path / f"part-{i}", numbered(range(10 * i, 10 * i + 10)), damage)
+    data = kdm.RecordDataModule(tmp_path, on_error="skip", max_examples=8, **NUMBERED)
+    assert sorted(seen(data.train_dataset())) == [0, 1, 2, 4, 10, 11, 12, 14]
+
+
 def test_a_fault_in_eval_names_file_record_and_feature(tmp_path):
     train = write(tmp_path / "train", numbered(range(4)))
     held = write(tmp_path / "held", [*numbered(range(2)), example(n=[2], y=[0, 1])])
