@@ -17,7 +17,9 @@ from keras_datamodule.readers.sources import Source
 
 Stamps = dict[str, list[int]]
 
-_REVISION = 2  # Raise it when a fix changes what some source is stored as: caches then rebuild.
+# Raise it when a fix changes the examples that some source gives. Caches then rebuild, and older
+# checkpoints may resume with another length of epoch.
+REVISION = 2
 
 
 def stamp_files(paths: Sequence[str]) -> Stamps:
@@ -55,7 +57,7 @@ def store_name(
     # A setting may name a file too: a vocabulary, a tokenizer.
     named = stamp_files([text for text in _strings(settings) if _is_local_file(text)])
     readable = re.sub(r"\W", "", cls.__name__)
-    return f"{readable}-{recipe}", _digest([list(stamps.values()), named, _REVISION])
+    return f"{readable}-{recipe}", _digest([list(stamps.values()), named, REVISION])
 
 
 def _digest(value: Any) -> str:

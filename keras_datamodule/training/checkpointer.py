@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 
+from keras_datamodule.module.identity import REVISION
 from keras_datamodule.training import checkpoints, state
 from keras_datamodule.training.checkpoints import Checkpoint
 from keras_datamodule.training.distribution import Placement
@@ -76,7 +77,7 @@ class Checkpointer(keras.callbacks.Callback):
         run = self._run
         json, arrays = state.capture(self.model, run.callbacks, with_metrics)
         if run.placement.is_chief:
-            json |= {"identity": run.identity, "steps": self._total}
+            json |= {"identity": run.identity, "revision": REVISION, "steps": self._total}
             checkpoints.write(run.folder, Checkpoint(epoch, step, json, arrays))
 
     @contextlib.contextmanager

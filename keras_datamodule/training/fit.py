@@ -101,12 +101,12 @@ def _open_run(
     placement: Placement,
     callbacks: state.Callbacks,
 ) -> Run:
-    given = identity.identify(data) | {"steps in an epoch": schedule.steps}
-    if given["steps in an epoch"] is None:
-        del given["steps in an epoch"]
+    given = identity.identify(data)
+    if schedule.steps is not None:
+        given[identity.STEPS] = schedule.steps
     resumed = checkpoints.read_latest(folder)
     if resumed is not None:
-        identity.refuse_differences(resumed.state["identity"], given, data, folder)
+        resumed = identity.admit(resumed, given, data, folder)
         # A stream of unknown length can't tell that a step was its epoch's last.
         if resumed.step and resumed.step >= schedule.count_steps():
             resumed = checkpoints.read_latest(folder, before=(resumed.epoch, resumed.step))

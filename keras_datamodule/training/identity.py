@@ -1,15 +1,21 @@
 """What a resumed run must find unchanged, and the refusal when it doesn't."""
 
+import dataclasses
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.module.base import DataModule
+from keras_datamodule.module.identity import REVISION
 from keras_datamodule.module.serialization import name_of, serialize
 from keras_datamodule.module.stored import Stored
 from keras_datamodule.readers.fingerprint import data_checksum, file_checksum
+from keras_datamodule.training.checkpoints import Checkpoint
+
+STEPS = "steps in an epoch"
 
 # None of these changes a global training batch.
 _FREE = {
@@ -54,7 +60,29 @@ def _portable(value: Any) -> Any:
     return data_checksum(value) if hasattr(value, "__array__") else name_of(value)
 
 
-def refuse_differences(
+def admit(
+    checkpoint: Checkpoint, now: Mapping[str, Any], data: DataModule, folder: str
+) -> Checkpoint:
+    """The checkpoint to go on from, if it belongs to this run.
+
+    A release that corrects how data is read may change an epoch's length. A step of the old epoch
+    is no place in the new one, so that epoch begins again.
+    """
+    saved = dict(checkpoint.state["identity"])
+    before = saved.pop(STEPS, None) if checkpoint.state.get("revision", 1) < REVISION else None
+    _refuse_differences(saved, now, data, folder)
+    if before is None or before == now.get(STEPS, before):
+        return checkpoint
+    warnings.warn(
+        f"An earlier release wrote the checkpoints in {folder}, with {before:,} steps in an epoch. "
+        f"There are now {now[STEPS]:,}, so the run goes on from the start of its unfinished epoch, "
+        "with the checkpoint's weights.",
+        stacklevel=4,
+    )
+    return dataclasses.replace(checkpoint, step=0)
+
+
+def _refuse_differences(
     saved: Mapping[str, Any], now: Mapping[str, Any], data: DataModule, folder: str
 ) -> None:
     """Raises with both values of whatever differs. A setting added since is no change."""
