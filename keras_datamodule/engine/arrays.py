@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-_ALIGNMENT = 64
-_WORTH_ALIGNING_BYTES = 64 << 10
+from keras_datamodule.engine import aligned
+
 _WIDEST_LISTED_MASK = 128
 
 
@@ -98,23 +98,18 @@ def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if not array.flags.c_contiguous:
         return array[rows]  # `take` would first copy all of it.
     shape = (*rows.shape, *array.shape[1:])
-    if math.prod(shape) * array.itemsize < _WORTH_ALIGNING_BYTES:
+    if math.prod(shape) * array.itemsize < aligned.WORTHWHILE_BYTES:
         return array.take(rows, axis=0)
     # Without mode="clip", NumPy would fill a buffer first.
-    return array.take(rows, axis=0, out=_aligned(shape, array.dtype), mode="clip")
+    return array.take(rows, axis=0, out=aligned.empty(shape, array.dtype), mode="clip")
 
 
 def take_runs(array: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
-    """`array[start : start + length]` for each start, which must have room.
-
-    It takes one `memcpy` a run, from a view whose items are all the runs, overlapping.
-    """
+    """`array[start : start + length]` for each start, which must have room."""
     row_bytes = array[:1].nbytes
     if not (length and row_bytes and array.flags.c_contiguous) or array.dtype.hasobject:
         return np.moveaxis(sliding_window_view(array, length, axis=0), -1, 1)[starts]
-    runs = np.ndarray(len(array) - length + 1, f"V{length * row_bytes}", array, strides=row_bytes)
-    is_large = len(starts) * runs.itemsize >= _WORTH_ALIGNING_BYTES
-    taken = _index_aligned(runs, starts) if is_large else runs[starts]
+    taken = aligned.copy_runs(array, np.multiply(starts, row_bytes, dtype=int), length * row_bytes)
     return taken.view(array.dtype).reshape(len(starts), length, *array.shape[1:])
 
 
@@ -144,28 +139,6 @@ def clear_rows(array: np.ndarray, rows: np.ndarray) -> None:
     if array.size:
         items = array.reshape(len(array), -1).view((np.void, array[:1].nbytes))
         items[:, 0][np.flatnonzero(rows)] = np.zeros((), items.dtype)
-
-
-def _index_aligned(items: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """The bytes of `items[ids]`, at an aligned address, for items that `take` would first copy.
-
-    Indexing can't be told where to write. So it gathers spare items in front, and the rest slides
-    back over them, in place: far cheaper than TensorFlow's copy, which holds the interpreter lock.
-    """
-    spare = math.ceil(_ALIGNMENT / items.itemsize)
-    memory = items[np.concatenate([np.zeros(spare, np.int64), ids])].view(np.uint8)
-    wanted = memory[spare * items.itemsize :]
-    aligned = memory[spare * items.itemsize - wanted.ctypes.data % _ALIGNMENT :][: len(wanted)]
-    aligned[:] = wanted  # NumPy skips this where they are the same.
-    return aligned
-
-
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """`np.empty`, at an address that spares TensorFlow a copy. NumPy's own seldom are."""
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 @functools.cache

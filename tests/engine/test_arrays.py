@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from keras_datamodule.engine import aligned
 from keras_datamodule.engine.arrays import clear_rows, pad_runs, take_rows, take_runs
 
 TABLE = np.arange(60_000, dtype="float32").reshape(-1, 3, 4)
@@ -56,6 +57,22 @@ def test_many_runs_are_aligned_for_tensorflow_wherever_numpy_puts_them(row_bytes
         held.append(taken := take_runs(array, starts, 5))
         assert taken.ctypes.data % 64 == 0 and taken.flags.writeable
         np.testing.assert_array_equal(taken, array[starts[:, None] + np.arange(5)], strict=True)
+
+
+@pytest.mark.parametrize("first", [0, 1, 64], ids=["from the start", "near it", "with room"])
+@pytest.mark.parametrize(("row_bytes", "length"), [(1, 513), (28, 24), (28, 96), (700, 1)])
+def test_long_runs_are_right_and_aligned_whatever_address_was_expected(
+    monkeypatch, row_bytes, length, first
+):
+    array = np.random.default_rng(0).integers(0, 256, (700, row_bytes), np.uint8)
+    starts = np.random.default_rng(0).permutation(
+        np.arange(first, len(array) - length + 1).repeat(2)
+    )
+    for address in range(64):
+        monkeypatch.setattr(aligned, "_likely_address", lambda _, address=address: address)
+        taken = take_runs(array, starts, length)
+        assert taken.ctypes.data % 64 == 0
+        assert np.array_equal(taken, array[starts[:, None] + np.arange(length)])
 
 
 @pytest.mark.parametrize("width", [1, 4, 128, 129, 400])
