@@ -18,7 +18,7 @@ import os
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,26 @@ import keras
 import tensorflow as tf
 
 from keras_datamodule.engine.fast_datasets import FastIterating
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A contender too slow for whole epochs: `count` batches of `size` examples.
+
+    Each turn has a new iterator, since one left open would prefetch during the others' turns. Its
+    first batch is not timed, as that waits for the shuffle buffer to fill.
+    """
+
+    batches: Iterable[Any]
+    count: int
+    size: int
+
+    def rate(self) -> float:
+        next(running := iter(self.batches))
+        return _rate(lambda: self.size * sum(1 for _ in itertools.islice(running, self.count)))
+
+
+Contender = Callable[[], int] | Sample  # A function returns how many examples it made.
 
 
 @dataclass(frozen=True)
@@ -52,19 +72,12 @@ class Bench:
         print(f"Skipping what needs {name}: set KDM_DATA_DIR to the folder that holds it.")
         return None
 
-    def race(
-        self, contenders: Mapping[str, Callable[[], int]], rounds: int = 5
-    ) -> dict[str, float]:
-        """Runs the contenders in turn, after a warm-up. Each returns how many examples it made.
-
-        Returns the median examples per second of each.
-        """
+    def race(self, contenders: Mapping[str, Contender], rounds: int = 5) -> dict[str, float]:
+        """Runs the contenders in turn, after a warm-up. Returns their median examples a second."""
         rates: dict[str, list[float]] = {name: [] for name in contenders}
         for _ in range(1 + self.size(rounds, 1)):
             for name, run in contenders.items():
-                began = time.perf_counter()
-                examples = run()
-                rates[name].append(examples / (time.perf_counter() - began))
+                rates[name].append(run.rate() if isinstance(run, Sample) else _rate(run))
         return {name: statistics.median(measured[1:]) for name, measured in rates.items()}
 
 
@@ -107,16 +120,16 @@ def seconds(action: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
+def _rate(make: Callable[[], int]) -> float:
+    began = time.perf_counter()
+    return make() / (time.perf_counter() - began)
+
+
 def drain(batches: Iterable[Any], examples: int) -> int:
     """Takes every batch in Python, as a training loop does, and returns `examples`."""
     for _ in batches:
         pass
     return examples
-
-
-def taking(batches: Iterator[Any], count: int, size: int) -> Callable[[], int]:
-    """A contender too slow for whole epochs: the next `count` batches of a running iterator."""
-    return lambda: drain(itertools.islice(batches, count), count * size)
 
 
 def fit_row(

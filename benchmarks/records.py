@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import keras_datamodule as kdm
-from benchmarks.harness import Bench, Figure, PeakMemory, Row, drain, fit_row, seconds, taking
+from benchmarks.harness import Bench, Figure, PeakMemory, Row, Sample, drain, fit_row, seconds
 
 WIDTH, BATCH, BUFFER = 128, 256, 10_000
 RECORD_BYTES = 570
@@ -81,8 +81,8 @@ def speed(bench: Bench) -> Iterator[Row]:
         _content(parse_each_then_batch(paths[:1])), expected[: records // 8]
     )
     contenders: dict[str, Any] = {name: partial(drain, d, records) for name, d in datasets.items()}
-    endless = iter(parse_each_then_batch(paths).repeat())
-    contenders["parse each, then batch"] = taking(endless, bench.size(150, 2), BATCH)
+    endless = parse_each_then_batch(paths).repeat()
+    contenders["parse each, then batch"] = Sample(endless, bench.size(300, 2), BATCH)
     rates = bench.race(contenders)
     for ours, against, target in [
         ("stored", "parse each, then batch", 40),

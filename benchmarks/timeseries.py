@@ -12,7 +12,17 @@ import polars as pl
 import tensorflow as tf
 
 import keras_datamodule as kdm
-from benchmarks.harness import Bench, Figure, PeakMemory, Row, drain, fit_row, seconds, taking
+from benchmarks.harness import (
+    Bench,
+    Contender,
+    Figure,
+    PeakMemory,
+    Row,
+    Sample,
+    drain,
+    fit_row,
+    seconds,
+)
 
 WINDOW, HORIZON, COLUMNS, BATCH = 96, 24, 7, 256
 SPAN = WINDOW + HORIZON
@@ -27,19 +37,18 @@ def speed(bench: Bench) -> Iterator[Row]:
     ours = data.train_dataset()
     _check(next(iter(ours)), steps)
 
-    # Each has the batches that it takes about a second to make. Ours makes a whole epoch.
+    # Each makes enough batches to reach the rate of a long run. Ours makes a whole epoch.
     baselines = {
-        "`timeseries_dataset_from_array`": (50, 60, [_keras_utility(steps)]),
-        "`window` + `flat_map`": (150, 30, [_window_and_flat_map(steps)]),
+        "`timeseries_dataset_from_array`": (50, 200, [_keras_utility(steps)]),
+        "`window` + `flat_map`": (150, 150, [_window_and_flat_map(steps)]),
         "a bare NumPy gather": (0.5, len(ours), [_numpy(steps)]),
         "Grain, at its best settings": (3, 60, list(_grain_variants(steps))),
     }
-    contenders: dict[str, Callable[[], int]] = {"ours": lambda: drain(ours, windows)}
+    contenders: dict[str, Contender] = {"ours": lambda: drain(ours, windows)}
     for name, (_, batches, variants) in baselines.items():
         for index, variant in enumerate(variants):
-            endless = iter(variant)  # Made once, so that filling a shuffle buffer isn't timed.
-            _check(next(endless), steps)
-            contenders[f"{name} {index}"] = taking(endless, bench.size(batches, 2), BATCH)
+            _check(next(iter(variant)), steps)
+            contenders[f"{name} {index}"] = Sample(variant, bench.size(batches, 2), BATCH)
     rates = bench.race(contenders)
 
     workload = f"Windows: {len(steps):,} x {COLUMNS}, {WINDOW} in, {HORIZON} out, batch {BATCH}"
