@@ -37,8 +37,6 @@ class StoredFeed:
         element_spec: The batches' structure, as static as the plan allows.
     """
 
-    autotunes = False
-
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.steps: int | None = plan.steps
@@ -53,6 +51,8 @@ class StoredFeed:
         self._block = math.ceil(plan.steps / calls)  # The last is no stub.
         self._first_block = 1 if calls > _MANY_CALLS else self._block
         self._threads = 2 if self._block * size > _LONG_COPY_BYTES else 1
+        # Left to size itself, a prefetch keeps doubling, however large the batches are.
+        self.prefetch: int | None = max(2, self._block)
 
     def epoch(self, epoch: tf.Tensor, start: tf.Tensor) -> tf.data.Dataset:
         """The batches of an epoch, from step `start` on."""

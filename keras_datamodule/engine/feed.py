@@ -19,7 +19,7 @@ class Feed(Protocol):
     """One split's batches for one shard: from a store, from a stream or from a user's dataset."""
 
     steps: int | None  # In every epoch, if known.
-    autotunes: bool  # Whether its datasets may leave a setting to `tf.data.AUTOTUNE`.
+    prefetch: int | None  # Batches to keep ready. None if it leaves settings to `tf.data.AUTOTUNE`.
 
     def epoch(self, epoch: tf.Tensor, start: tf.Tensor) -> tf.data.Dataset:
         """An epoch's `pack`ed batches from step `start` on. Both are int64 scalars, in a graph."""
@@ -77,9 +77,8 @@ class Tail:
 
     def once(self, feed: Feed) -> tf.data.Dataset:
         """The same batches on every pass."""
-        return self._finish(
-            feed, self._process(self._epochs(feed, tf.data.Dataset.range(1))), feed.steps
-        )
+        batches = self._epochs(feed, tf.data.Dataset.range(1))
+        return self._finish(feed, self._process(feed, batches), feed.steps)
 
     def passes(self, feed: Feed, counter: Counter) -> tf.data.Dataset:
         """One epoch a pass, and the next epoch once a pass has delivered its last batch.
@@ -90,7 +89,8 @@ class Tail:
         can't be told, it moves when the first is asked for.
         """
         at_once = int(feed.steps in (None, 1))
-        batches = self._process(_lazily(lambda: self._epoch(feed, counter.read(then_add=at_once))))
+        batches = _lazily(lambda: self._epoch(feed, counter.read(then_add=at_once)))
+        batches = self._process(feed, batches)
         if feed.steps is None or at_once:
             return self._finish(feed, batches, feed.steps)
         nothing = batches.take(0)
@@ -109,7 +109,7 @@ class Tail:
     def endless(self, feed: Feed, epoch: int, start: int) -> tf.data.Dataset:
         """Epoch after epoch, from step `start` of `epoch` on."""
         batches = self._epochs(feed, tf.data.Dataset.range(epoch, _FOREVER), epoch, start)
-        return self._finish(feed, self._process(batches), tf.data.INFINITE_CARDINALITY)
+        return self._finish(feed, self._process(feed, batches), tf.data.INFINITE_CARDINALITY)
 
     def addressed(
         self, feed: Feed, epoch: Counter, start: Counter, count: Counter
@@ -121,7 +121,7 @@ class Tail:
             epochs = tf.data.Dataset.range(first, tf.where(limit < 0, first + 1, _FOREVER))
             return self._epochs(feed, epochs, first, start.read()).take(limit)
 
-        return self._finish(feed, self._process(_lazily(stretch)), None)
+        return self._finish(feed, self._process(feed, _lazily(stretch)), None)
 
     def apply(self, element: Any, step: tf.Tensor | None = None) -> Any:
         """Transforms one packed batch and, given its step, augments it."""
@@ -149,7 +149,7 @@ class Tail:
         # A step is numbered within its epoch, whose length may be unknown.
         return batches.enumerate(epoch * (1 << 32) + start) if self.augment else batches
 
-    def _process(self, batches: tf.data.Dataset) -> tf.data.Dataset:
+    def _process(self, feed: Feed, batches: tf.data.Dataset) -> tf.data.Dataset:
         calls = self.num_parallel_calls or tf.data.AUTOTUNE
         if self.augment:
             batches = batches.map(lambda step, batch: self.apply(batch, step), calls, True)
@@ -157,7 +157,11 @@ class Tail:
             batches = batches.map(lambda *parts: self.apply(parts), calls, True)
         if self.prefetch == 0:
             return batches
-        return batches.prefetch(self.prefetch or tf.data.AUTOTUNE)
+        usual = tf.data.AUTOTUNE if self._needs_tuner(feed) else feed.prefetch
+        return batches.prefetch(self.prefetch or usual)
+
+    def _needs_tuner(self, feed: Feed) -> bool:
+        return feed.prefetch is None or bool(self.transforms or self.augment)
 
     def _finish(self, feed: Feed, batches: tf.data.Dataset, steps: int | None) -> tf.data.Dataset:
         if steps is not None:
@@ -170,8 +174,7 @@ class Tail:
         options.experimental_distribute.auto_shard_policy = (
             tf.data.experimental.AutoShardPolicy.DATA
         )
-        if not (feed.autotunes or self.transforms or self.augment):
-            # The tuner's bookkeeping slows every batch, and a prefetch sizes itself without it.
+        if not self._needs_tuner(feed):  # Its bookkeeping slows every batch.
             options.autotune.enabled = False
         return FastIterating(batches.with_options(options))
 

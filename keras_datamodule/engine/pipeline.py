@@ -37,7 +37,7 @@ class Padding:
 class PipelineFeed:
     """Every shard builds the same global batches and keeps its slice, so all take equal steps."""
 
-    autotunes = True
+    prefetch: int | None = None
 
     def __init__(
         self, examples: tf.data.Dataset, batching: Batching, sampling: Sampling, padding: Padding

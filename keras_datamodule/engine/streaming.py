@@ -81,7 +81,7 @@ class StreamFeed:
             all the records, and parses its own slice of every batch.
     """
 
-    autotunes = True
+    prefetch: int | None = None
 
     def __init__(self, stream: Stream, flow: Flow, batching: Batching, sampling: Sampling) -> None:
         self.stream, self.flow, self.batching, self.sampling = stream, flow, batching, sampling

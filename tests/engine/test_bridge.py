@@ -72,3 +72,13 @@ def test_an_exception_in_a_numpy_function_loses_its_type_so_faults_are_raised_ea
     dataset = tf.data.Dataset.range(1).map(lambda _: tf.numpy_function(fail, [], tf.int64))
     with pytest.raises(tf.errors.OpError):
         list(dataset)
+
+
+@pytest.mark.parametrize(("batch_bytes", "depth"), [(8, 64), (1 << 20, 24), (20 << 20, 2)])
+def test_larger_batches_are_prefetched_less_deeply(batch_bytes, depth):
+    examples = Examples(range(64), lambda _: Batch(np.zeros((1, batch_bytes), np.uint8)))
+    feed = bridge.StoredFeed(Plan(examples, Batching(1), Sampling()))
+    dataset = Tail().once(feed)
+    while not hasattr(dataset, "_buffer_size"):
+        [dataset] = dataset._inputs()
+    assert 2 <= int(dataset._buffer_size) <= depth
