@@ -22,11 +22,12 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 def copy_runs(source: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:
-    """The `size` bytes from each of some bytes of a contiguous array on, with one `memcpy` a run.
+    """Joins the runs of `size` bytes that begin at the byte offsets `starts` of a contiguous array.
 
-    Only indexing copies that way, and it can't be told where to write. So each run is copied from
-    a few bytes early, which puts the first on a boundary if the result lands where expected, and
-    then gets its last bytes. If it lands elsewhere, all of them slide back over spare runs.
+    Indexing takes one `memcpy` a run, but can't be told where to write. So the result's address is
+    guessed, and every run is read a few bytes early, by as many as put the first on a boundary.
+    A second, small copy then mends each run's end. After a wrong guess, or none, the whole result
+    slides back to a boundary, over spare runs that were gathered in front.
     """
     if len(starts) * size < WORTHWHILE_BYTES:
         return _runs_in(source, size)[starts].view(np.uint8)

@@ -62,7 +62,7 @@ class DataModule(Feeder):
         cache_dir: Keeps the prepared data across runs.
         on_error: "skip" drops bad records, counts them and warns once.
         limits: A `kdm.Limits`, to accept larger input.
-        prefetch: Batches to keep ready. Autotuned unless given.
+        prefetch: Batches to keep ready. Chosen automatically unless given.
         num_parallel_calls: Threads for `transforms` and `augment`. Autotuned unless given.
 
     Attributes:
