@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from keras_datamodule.module import pictures
+from keras_datamodule.kind import pictures
 
 
 def draw(rows: list[dict[str, Any]], path: Path) -> None:

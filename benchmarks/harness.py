@@ -26,7 +26,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_datamodule.engine.fast_datasets import FastIterating
+from keras_datamodule.engine.tfdata.fast_datasets import FastIterating
 
 
 @dataclass(frozen=True)

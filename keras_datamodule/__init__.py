@@ -13,16 +13,16 @@ if TYPE_CHECKING:
     from keras_datamodule.features.raw import Raw
     from keras_datamodule.features.sparse import Sparse
     from keras_datamodule.features.text import Text
+    from keras_datamodule.kinds.ranking.module import RankingDataModule
+    from keras_datamodule.kinds.records.module import RecordDataModule
+    from keras_datamodule.kinds.text.classification import TextDataModule
+    from keras_datamodule.kinds.text.language_model import LanguageModelDataModule
+    from keras_datamodule.kinds.text.parallel import ParallelTextDataModule
+    from keras_datamodule.kinds.timeseries.module import TimeSeriesDataModule
     from keras_datamodule.module.base import DataModule
     from keras_datamodule.module.saving import load
-    from keras_datamodule.ranking.module import RankingDataModule
+    from keras_datamodule.readers.files.sources import Mixture
     from keras_datamodule.readers.limits import Limits
-    from keras_datamodule.readers.sources import Mixture
-    from keras_datamodule.records.module import RecordDataModule
-    from keras_datamodule.text.classification import TextDataModule
-    from keras_datamodule.text.language_model import LanguageModelDataModule
-    from keras_datamodule.text.parallel import ParallelTextDataModule
-    from keras_datamodule.timeseries.module import TimeSeriesDataModule
     from keras_datamodule.training import metrics
     from keras_datamodule.training.fit import fit
     from keras_datamodule.training.predict import predict
@@ -62,18 +62,18 @@ _HOMES = {
     "DataError": "errors",
     "DataModule": "module.base",
     "DataProfiler": "training.profiling",
-    "LanguageModelDataModule": "text.language_model",
+    "LanguageModelDataModule": "kinds.text.language_model",
     "Limits": "readers.limits",
-    "Mixture": "readers.sources",
+    "Mixture": "readers.files.sources",
     "Numeric": "features.numeric",
-    "ParallelTextDataModule": "text.parallel",
-    "RankingDataModule": "ranking.module",
+    "ParallelTextDataModule": "kinds.text.parallel",
+    "RankingDataModule": "kinds.ranking.module",
     "Raw": "features.raw",
-    "RecordDataModule": "records.module",
+    "RecordDataModule": "kinds.records.module",
     "Sparse": "features.sparse",
     "Text": "features.text",
-    "TextDataModule": "text.classification",
-    "TimeSeriesDataModule": "timeseries.module",
+    "TextDataModule": "kinds.text.classification",
+    "TimeSeriesDataModule": "kinds.timeseries.module",
     "fit": "training.fit",
     "load": "module.saving",
     "predict": "training.predict",

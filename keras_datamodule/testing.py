@@ -11,9 +11,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_datamodule.engine.bridge import StoredFeed
-from keras_datamodule.engine.feed import unpack
-from keras_datamodule.engine.plan import Shard
+from keras_datamodule.engine.plan.steps import Shard
+from keras_datamodule.engine.tfdata.bridge import StoredFeed
+from keras_datamodule.engine.tfdata.feed import unpack
 from keras_datamodule.module import description
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.description import named_leaves

@@ -8,7 +8,7 @@ from keras import layers, ops
 from keras_datamodule.errors import import_extra
 from keras_datamodule.features.sparse import Sparse
 from keras_datamodule.features.text import TextEncoder
-from keras_datamodule.ranking.module import RankingDataModule
+from keras_datamodule.kinds.ranking.module import RankingDataModule
 
 
 def scorer(

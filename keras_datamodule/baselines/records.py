@@ -12,7 +12,7 @@ from keras_datamodule.errors import quote
 from keras_datamodule.features.numeric import Numeric
 from keras_datamodule.features.sparse import Sparse
 from keras_datamodule.features.spec import Spec
-from keras_datamodule.records.module import RecordDataModule
+from keras_datamodule.kinds.records.module import RecordDataModule
 
 _MOST_CLASSES = 20  # Whole numbers beyond this are more often amounts than class ids.
 _SAMPLED_BATCHES = 32

@@ -5,10 +5,10 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from keras_datamodule.text.classification import TextDataModule
-from keras_datamodule.text.language_model import LanguageModelDataModule
-from keras_datamodule.text.module import TextModule
-from keras_datamodule.text.parallel import ParallelTextDataModule
+from keras_datamodule.kinds.text.classification import TextDataModule
+from keras_datamodule.kinds.text.language_model import LanguageModelDataModule
+from keras_datamodule.kinds.text.module import TextModule
+from keras_datamodule.kinds.text.parallel import ParallelTextDataModule
 from keras_datamodule.training.metrics import Perplexity, TokenAccuracy
 
 _POSITIONS = 512  # Later positions share the last embedding, so that any length runs.

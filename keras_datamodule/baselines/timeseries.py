@@ -3,7 +3,7 @@
 import keras
 from keras import layers, ops
 
-from keras_datamodule.timeseries.module import TimeSeriesDataModule
+from keras_datamodule.kinds.timeseries.module import TimeSeriesDataModule
 
 
 def forecaster(

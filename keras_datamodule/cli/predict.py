@@ -9,7 +9,7 @@ import polars as pl
 from keras_datamodule.cli.run_folder import read_run, replacing
 from keras_datamodule.module.arguments import import_name
 from keras_datamodule.module.serialization import name_of
-from keras_datamodule.readers.files import find_files
+from keras_datamodule.readers.files.access import find_files
 from keras_datamodule.training.predict import predict
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 
 from keras_datamodule.errors import MissingExtraError
-from keras_datamodule.module import pictures
+from keras_datamodule.kind import pictures
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.saving import load
 from keras_datamodule.module.serialization import name_of, serialize

@@ -19,7 +19,7 @@ from keras_datamodule.features.spec import Columns, Encoder, Spec
 from keras_datamodule.features.vocabulary import Counts, Vocabulary, read_vocabulary
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.files import find_files
+from keras_datamodule.readers.files.access import find_files
 
 NO_VALUE = 0  # Missing, or padding: the id that `Embedding(mask_zero=True)` masks.
 UNKNOWN = 1

@@ -12,8 +12,8 @@ from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged, clear_rows, offsets_of, spans, take_rows
 from keras_datamodule.errors import quote
 from keras_datamodule.ledger import Ledger
-from keras_datamodule.readers.cells import WRITTEN_VECTOR, is_written_vector
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.types.cells import WRITTEN_VECTOR, is_written_vector
 
 Shape = tuple[int | None, ...]  # Only the first axis can be None: a list of any length.
 

@@ -18,7 +18,7 @@ from keras_datamodule.features.sparse import Sparse
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.features.text import Text
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.inference import ColumnType
+from keras_datamodule.readers.types.inference import ColumnType
 
 _NEARLY_ALL = 0.9
 _EXACT_IN_FLOAT32 = 1 << 24

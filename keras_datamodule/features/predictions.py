@@ -12,8 +12,8 @@ from keras_datamodule.features.labels import ClassEncoder, TargetEncoder
 from keras_datamodule.features.numeric import NumericEncoder
 from keras_datamodule.features.spec import Encoder
 from keras_datamodule.features.text import TextEncoder
-from keras_datamodule.readers.ids import as_integers
 from keras_datamodule.readers.spool import Spool
+from keras_datamodule.readers.types.ids import as_integers
 
 
 def id_frame(chunks: Spool, names: Sequence[str], untyped: Sequence[str]) -> pl.DataFrame:

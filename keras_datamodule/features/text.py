@@ -19,8 +19,8 @@ from keras_datamodule.features.tokenizer import Markers, Tokenizer
 from keras_datamodule.features.words import RESERVED, RULES, WordTokenizer
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.files import is_file, is_remote
-from keras_datamodule.readers.sources import is_path
+from keras_datamodule.readers.files.access import is_file, is_remote
+from keras_datamodule.readers.files.sources import is_path
 
 NAMES = (*RULES, *ALGORITHMS)
 

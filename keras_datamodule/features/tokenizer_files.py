@@ -18,9 +18,9 @@ from keras_datamodule.features.subwords import (
 )
 from keras_datamodule.features.tokenizer import Tokenizer
 from keras_datamodule.features.words import WordTokenizer
-from keras_datamodule.readers.files import read_blocks
+from keras_datamodule.readers.files.access import read_blocks
+from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.limits import Limits
-from keras_datamodule.readers.lines import read_lines
 from keras_datamodule.readers.reading import Reading
 
 HUB = "hf://"

@@ -8,7 +8,7 @@ import polars as pl
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.lines import read_lines
+from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.reading import Reading
 
 _MERGE_ROWS = 1 << 18

@@ -9,13 +9,13 @@ import tensorflow as tf
 
 from keras_datamodule import progress
 from keras_datamodule.engine.arrays import Batch, take_rows
-from keras_datamodule.engine.examples import Examples, Ids, Selection
-from keras_datamodule.engine.store import Part
+from keras_datamodule.engine.plan.examples import Examples, Ids, Selection
+from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.errors import DataError, quote, suggest
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.module.kind import Job
-from keras_datamodule.readers.files import file_size
-from keras_datamodule.readers.sources import Source, is_dataset
+from keras_datamodule.readers.files.access import file_size
+from keras_datamodule.readers.files.sources import Source, is_dataset
 
 Read = Callable[[Any], Any]
 

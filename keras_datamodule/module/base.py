@@ -9,20 +9,21 @@ import polars as pl
 import tensorflow as tf
 
 from keras_datamodule import checks
-from keras_datamodule.engine.class_weights import check_class_weight
-from keras_datamodule.engine.examples import Examples, Ids
-from keras_datamodule.engine.feed import Counter, Feed, unpack
-from keras_datamodule.engine.order import Sampling
-from keras_datamodule.engine.pipeline import Padding, PipelineFeed
-from keras_datamodule.engine.plan import Batching, Shard
-from keras_datamodule.engine.split import SPLITS, HoldOut
-from keras_datamodule.engine.store import Part
-from keras_datamodule.module import arguments, arrays, description, inputs, pictures, saving
+from keras_datamodule.engine.plan.examples import Examples, Ids
+from keras_datamodule.engine.plan.order import Sampling
+from keras_datamodule.engine.plan.split import SPLITS, HoldOut
+from keras_datamodule.engine.plan.steps import Batching, Shard
+from keras_datamodule.engine.store.columns import Part
+from keras_datamodule.engine.tfdata.class_weights import check_class_weight
+from keras_datamodule.engine.tfdata.feed import Counter, Feed, unpack
+from keras_datamodule.engine.tfdata.pipeline import Padding, PipelineFeed
+from keras_datamodule.kind import pictures
+from keras_datamodule.module import arguments, arrays, description, inputs, saving
 from keras_datamodule.module.feeder import Feeder
 from keras_datamodule.module.kind import Job
 from keras_datamodule.module.preparer import assignable
+from keras_datamodule.readers.files.sources import Mixture, check_source
 from keras_datamodule.readers.limits import Limits
-from keras_datamodule.readers.sources import Mixture, check_source
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

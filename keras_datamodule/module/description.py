@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from keras_datamodule.engine.arrays import bytes_of
-from keras_datamodule.engine.bridge import StoredFeed
-from keras_datamodule.engine.feed import unpack
-from keras_datamodule.engine.plan import Shard
-from keras_datamodule.engine.sharding import rows_of
+from keras_datamodule.engine.plan.steps import Shard
+from keras_datamodule.engine.tfdata.bridge import StoredFeed
+from keras_datamodule.engine.tfdata.feed import unpack
+from keras_datamodule.engine.tfdata.sharding import rows_of
 from keras_datamodule.errors import printable
 from keras_datamodule.module.stored import Prepared, Stored
 

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from keras_datamodule.engine.class_weights import ClassWeights
-from keras_datamodule.engine.feed import Counter, Feed, Tail
-from keras_datamodule.engine.order import Sampling
-from keras_datamodule.engine.plan import Batching, Shard
-from keras_datamodule.engine.sharding import refuse_second_sharding
+from keras_datamodule.engine.plan.order import Sampling
+from keras_datamodule.engine.plan.steps import Batching, Shard
+from keras_datamodule.engine.tfdata.class_weights import ClassWeights
+from keras_datamodule.engine.tfdata.feed import Counter, Feed, Tail
+from keras_datamodule.engine.tfdata.sharding import refuse_second_sharding
 from keras_datamodule.module.preparer import Preparer
 from keras_datamodule.module.stored import Prepared
-from keras_datamodule.readers.sources import Mixture
+from keras_datamodule.readers.files.sources import Mixture
 
 
 class Feeder(Preparer):

@@ -11,9 +11,9 @@ from typing import Any
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.module.serialization import serialize
-from keras_datamodule.readers.files import stamp
-from keras_datamodule.readers.fingerprint import data_checksum
-from keras_datamodule.readers.sources import Source
+from keras_datamodule.readers.files.access import stamp
+from keras_datamodule.readers.files.fingerprint import data_checksum
+from keras_datamodule.readers.files.sources import Source
 
 Stamps = dict[str, list[int]]
 

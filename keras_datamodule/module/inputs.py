@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_datamodule.engine.arrays import Batch
-from keras_datamodule.engine.feed import Tail, unpack
+from keras_datamodule.engine.tfdata.feed import Tail, unpack
 
 
 def transformed_spec(spec: Any, transforms: Sequence[Callable[[Batch], Batch]]) -> Any:

@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_datamodule.engine.arrays import Batch, SparseArray
-from keras_datamodule.engine.examples import Selection, at
-from keras_datamodule.engine.feed import unpack
-from keras_datamodule.engine.plan import Shard
+from keras_datamodule.engine.plan.examples import Selection, at
+from keras_datamodule.engine.plan.steps import Shard
+from keras_datamodule.engine.tfdata.feed import unpack
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.description import count, named_leaves, samples
 from keras_datamodule.module.signatures import signatures

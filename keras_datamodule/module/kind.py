@@ -22,11 +22,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import polars as pl
 
-from keras_datamodule.engine.examples import Examples, Ids
-from keras_datamodule.engine.split import HoldOut
-from keras_datamodule.engine.store import Part, PartWriter
+from keras_datamodule.engine.plan.examples import Examples, Ids
+from keras_datamodule.engine.plan.split import HoldOut
+from keras_datamodule.engine.store.columns import Part, PartWriter
+from keras_datamodule.readers.files.sources import Source, resolve
 from keras_datamodule.readers.reading import Reading, TableOptions
-from keras_datamodule.readers.sources import Source, resolve
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from keras_datamodule.engine.split import SPLITS, HoldOut, keep_files
+from keras_datamodule.engine.plan.split import SPLITS, HoldOut, keep_files
 from keras_datamodule.ledger import BAD_RECORDS
 from keras_datamodule.module import description
 from keras_datamodule.module.kind import Kind
 from keras_datamodule.module.stored import Prepared, Sources, Stored
+from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.limits import Limits
-from keras_datamodule.readers.sources import Source
 
 T = TypeVar("T")
 

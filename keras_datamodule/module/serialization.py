@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_datamodule.features.spec import Spec
+from keras_datamodule.readers.files.sources import Mixture, is_path, is_paths
 from keras_datamodule.readers.limits import Limits
-from keras_datamodule.readers.sources import Mixture, is_path, is_paths
 
 _TAG = "__kdm__"
 _LARGEST_ARRAY = 10_000  # A larger one is data rather than a setting.

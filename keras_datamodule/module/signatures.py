@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_datamodule.engine.arrays import SparseArray
-from keras_datamodule.engine.randomness import key_of, random_bits
+from keras_datamodule.engine.plan.randomness import key_of, random_bits
 from keras_datamodule.module.description import named_leaves
 
 

@@ -10,22 +10,22 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule import progress
-from keras_datamodule.engine.bridge import StoredFeed, probe_spec
-from keras_datamodule.engine.cache import cached_store, temporary_store
-from keras_datamodule.engine.examples import Examples, Ids, sizes_by_source
-from keras_datamodule.engine.feed import Feed
-from keras_datamodule.engine.order import Sampling
-from keras_datamodule.engine.plan import Batching, Plan
-from keras_datamodule.engine.randomness import choose, key_of
-from keras_datamodule.engine.split import SPLITS, TRAIN
-from keras_datamodule.engine.store import Part, PartWriter, Store, StoreWriter
+from keras_datamodule.engine.plan.examples import Examples, Ids, sizes_by_source
+from keras_datamodule.engine.plan.order import Sampling
+from keras_datamodule.engine.plan.randomness import choose, key_of
+from keras_datamodule.engine.plan.split import SPLITS, TRAIN
+from keras_datamodule.engine.plan.steps import Batching, Plan
+from keras_datamodule.engine.store.cache import cached_store, temporary_store
+from keras_datamodule.engine.store.columns import Part, PartWriter, Store, StoreWriter
+from keras_datamodule.engine.tfdata.bridge import StoredFeed, probe_spec
+from keras_datamodule.engine.tfdata.feed import Feed
 from keras_datamodule.errors import DataError
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.module import identity
 from keras_datamodule.module.kind import Job
-from keras_datamodule.readers.fingerprint import data_checksum, file_checksum
+from keras_datamodule.readers.files.fingerprint import data_checksum, file_checksum
+from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.sources import Source
 
 if TYPE_CHECKING:
     from keras_datamodule.module.preparer import Preparer

@@ -15,10 +15,10 @@ from keras_datamodule.module.arrays import call_read
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.kind import Job
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.files.sources import Source, resolve
 from keras_datamodule.readers.marks import Marks
-from keras_datamodule.readers.memory import to_frame
+from keras_datamodule.readers.memory.frames import to_frame
 from keras_datamodule.readers.reading import Reading, TableOptions, declare_codes
-from keras_datamodule.readers.sources import Source, resolve
 from keras_datamodule.readers.tables import ColumnType, Table, read_table, table_from
 
 _MARKS = "decimal_marks"  # Beside what the kind itself learns.

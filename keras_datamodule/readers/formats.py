@@ -10,17 +10,17 @@ import polars as pl
 
 from keras_datamodule import progress
 from keras_datamodule.errors import DataError
-from keras_datamodule.readers import files
-from keras_datamodule.readers.cells import Part
-from keras_datamodule.readers.checksums import is_tfrecord
-from keras_datamodule.readers.decoding import marked_encoding
-from keras_datamodule.readers.delimited import Hints, read_delimited
-from keras_datamodule.readers.in_memory import lazy_frames, read_data, read_frames
+from keras_datamodule.readers.delimited.reader import Hints, read_delimited
+from keras_datamodule.readers.files import access
+from keras_datamodule.readers.files.checksums import is_tfrecord
+from keras_datamodule.readers.files.decoding import marked_encoding
+from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.json_lines import read_json_lines
-from keras_datamodule.readers.matching import Selection
+from keras_datamodule.readers.matching import ColumnChoice
+from keras_datamodule.readers.memory.reader import lazy_frames, read_data, read_frames
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.sources import Source
-from keras_datamodule.readers.workbooks import read_workbook
+from keras_datamodule.readers.sheets.workbooks import read_workbook
+from keras_datamodule.readers.types.cells import Piece
 
 _FORMATS = {
     "Parquet": rb"PAR1[\0-\x08\x0e-\x1f]",
@@ -39,8 +39,8 @@ _REFUSED = {
 
 
 def read_parts(
-    source: Source, reading: Reading, selection: Selection, hints: Hints
-) -> Iterator[Part]:
+    source: Source, reading: Reading, selection: ColumnChoice, hints: Hints
+) -> Iterator[Piece]:
     """Yields the selected columns of a source."""
     if not source.files:
         yield from read_data(source, reading, selection)
@@ -58,7 +58,7 @@ def read_parts(
 
 def format_of(path: str) -> str:
     """Names a table file's format, or says what else the file is."""
-    head = files.read_head(path, 4096)
+    head = access.read_head(path, 4096)
     if is_tfrecord(head):
         raise DataError(f"{path}: this is a TFRecord file, where a table is expected.")
     if encoding := marked_encoding(head):
@@ -72,12 +72,14 @@ def format_of(path: str) -> str:
     return next(matching, "JSON Lines" if is_json else "delimited text")
 
 
-def _read_parquet(path: str, source: int, reading: Reading, selection: Selection) -> Iterator[Part]:
+def _read_parquet(
+    path: str, source: int, reading: Reading, selection: ColumnChoice
+) -> Iterator[Piece]:
     local = path
-    if files.is_remote(path) or files.compression_of(path):  # Polars needs to seek.
+    if access.is_remote(path) or access.compression_of(path):  # Polars needs to seek.
         handle, local = tempfile.mkstemp(dir=reading.scratch)
         with os.fdopen(handle, "wb") as copy:
-            copy.writelines(files.read_blocks(path, reading.limits))
+            copy.writelines(access.read_blocks(path, reading.limits))
     try:
         lazy = pl.scan_parquet(os.path.abspath(local), glob=False, hive_partitioning=False)
         yield from read_frames(lazy_frames(lazy, path, selection), path, "row", source)
@@ -88,6 +90,6 @@ def _read_parquet(path: str, source: int, reading: Reading, selection: Selection
         ) from error
     finally:
         if local == path:
-            progress.advance(files.file_size(path))
+            progress.advance(access.file_size(path))
         else:
             os.remove(local)

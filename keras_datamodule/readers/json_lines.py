@@ -10,20 +10,20 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.errors import quote
-from keras_datamodule.readers.cells import Part, holds_decimals
-from keras_datamodule.readers.decoding import read_text
-from keras_datamodule.readers.matching import Selection, fold
-from keras_datamodule.readers.memory import normalize, to_frame_with_cells
+from keras_datamodule.readers.delimited.rows import TextRows, batches, cut_rows, place
+from keras_datamodule.readers.files.decoding import read_text
+from keras_datamodule.readers.matching import ColumnChoice, fold
+from keras_datamodule.readers.memory.frames import normalize, to_frame_with_cells
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.rows import Rows, batches, cut_rows, place
+from keras_datamodule.readers.types.cells import Piece, holds_decimals
 
 _BATCH_BYTES = 4 << 20
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 
 def read_json_lines(
-    paths: Iterable[str], source: int, reading: Reading, selection: Selection
-) -> Iterator[Part]:
+    paths: Iterable[str], source: int, reading: Reading, selection: ColumnChoice
+) -> Iterator[Piece]:
     """Yields the selected keys. Those of a nested object are named `outer.inner`."""
     paths = list(paths)
     all_rows = (
@@ -42,7 +42,7 @@ def read_json_lines(
         kept = selection.rename(frame.columns, where)
         keys.update(dict.fromkeys(kept.get(key, key) for key in frame.columns))
         frame = _merge_spellings(frame, kept)
-        yield Part(place(frame, batch, source), {kept[key] for key in cells if key in kept}, ",")
+        yield Piece(place(frame, batch, source), {kept[key] for key in cells if key in kept}, ",")
     if keys or not reading.ledger.first_fault:
         selection.match(list(keys), paths[0])
 
@@ -64,7 +64,7 @@ def _merge_spellings(frame: pl.DataFrame, kept: dict[str, str]) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _screened(rows: Rows, reading: Reading) -> Rows:
+def _screened(rows: TextRows, reading: Reading) -> TextRows:
     """Drops blank lines, and refuses deep nesting before a recursive parser meets it."""
     limits = reading.limits
     data = np.frombuffer(rows.text, np.uint8)
@@ -84,7 +84,7 @@ def _screened(rows: Rows, reading: Reading) -> Rows:
     return rows.without(blank).decodable(reading.ledger)
 
 
-def _parse_quickly(batch: list[Rows], where: str) -> tuple[pl.DataFrame, set[str]] | None:
+def _parse_quickly(batch: list[TextRows], where: str) -> tuple[pl.DataFrame, set[str]] | None:
     """Also returns the keys that hold both numbers and strings, which Polars makes all strings."""
     text = b"".join(rows.text for rows in batch)
     if not all(_hold_objects(rows) for rows in batch):
@@ -105,13 +105,15 @@ def _parse_quickly(batch: list[Rows], where: str) -> tuple[pl.DataFrame, set[str
     return frame, cells
 
 
-def _hold_objects(rows: Rows) -> bool:
+def _hold_objects(rows: TextRows) -> bool:
     """Polars takes the line `null` for an object without keys."""
     starts = np.append(0, rows.find("\n")[:-1] + 1)
     return bool((np.frombuffer(rows.text, np.uint8)[starts] == ord("{")).all())
 
 
-def _load_each(batch: list[Rows], reading: Reading) -> tuple[list[dict[str, Any]], list[Rows]]:
+def _load_each(
+    batch: list[TextRows], reading: Reading
+) -> tuple[list[dict[str, Any]], list[TextRows]]:
     """The slow way. It names the line of a fault, and reads the NaN that Python writes."""
     records, sound = [], []
     for rows in batch:
@@ -142,7 +144,7 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _to_frame(
-    records: list[dict[str, Any]], batch: list[Rows], selection: Selection
+    records: list[dict[str, Any]], batch: list[TextRows], selection: ColumnChoice
 ) -> tuple[pl.DataFrame, set[str]]:
     """Builds the selected columns. The others come empty, so they may hold anything."""
     keys = list(dict.fromkeys(key for record in records for key in record))

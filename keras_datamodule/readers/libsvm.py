@@ -15,11 +15,11 @@ from keras_datamodule.engine.arrays import Ragged, offsets_of
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.columns import as_lists
-from keras_datamodule.readers.files import is_file, unpacked_name
-from keras_datamodule.readers.lines import read_lines
+from keras_datamodule.readers.files.access import is_file, unpacked_name
+from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.overlap import parse_ahead
 from keras_datamodule.readers.reading import Reading
+from keras_datamodule.readers.types.columns import as_lists
 
 _RUN_BYTES = 3 << 20  # With less text at a time, Polars's cost for each call shows.
 _SIDE_SUFFIXES = (".query", ".group")  # LightGBM's name and XGBoost's.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from keras_datamodule.readers.rows import NO_SEPARATOR
+NO_SEPARATOR = "\x1f"  # For files of one column: ASCII's unit separator, which no text holds.
 
 
 @dataclass(frozen=True)

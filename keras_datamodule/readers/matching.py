@@ -25,7 +25,7 @@ def positional(index: int) -> str:
     return f"column_{index}"
 
 
-class Selection:
+class ColumnChoice:
     """The columns to keep from each file of a source, and what to call them.
 
     Args:

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from keras_datamodule.errors import DataError
-from keras_datamodule.readers.cells import Part
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.conversion import Target, convert, dtype_of, is_in_range
+from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.formats import read_parts
-from keras_datamodule.readers.inference import NUMERIC, ColumnType, infer
 from keras_datamodule.readers.marks import Marks
-from keras_datamodule.readers.matching import Selection, select
-from keras_datamodule.readers.memory import normalize
+from keras_datamodule.readers.matching import ColumnChoice, select
+from keras_datamodule.readers.memory.frames import normalize
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.sources import Source
 from keras_datamodule.readers.spool import Spool
-from keras_datamodule.readers.survey import Survey
+from keras_datamodule.readers.types.cells import Piece
+from keras_datamodule.readers.types.conversion import ColumnFormat, convert, dtype_of, is_in_range
+from keras_datamodule.readers.types.inference import NUMERIC, ColumnType, infer
+from keras_datamodule.readers.types.survey import Survey
 
 __all__ = ["ColumnType", "Table", "read_table", "table_from"]
 
@@ -60,8 +60,8 @@ def read_table(
         types: The type of any column. The rest are inferred from all the rows of all the sources.
     """
 
-    def parts(survey: Survey) -> Iterator[Part]:
-        selection = Selection(columns, optional, others, types, reading.limits)
+    def parts(survey: Survey) -> Iterator[Piece]:
+        selection = ColumnChoice(columns, optional, others, types, reading.limits)
         for source in sources:
             yield from read_parts(source, reading, selection, survey.hints)
 
@@ -85,19 +85,19 @@ def table_from(
     types: Mapping[str, ColumnType] = {},
 ) -> Table:
     """Matches and types chunks that came from elsewhere, as `read_table` does. Reads them once."""
-    selection = Selection(columns, optional, others, types, reading.limits)
+    selection = ColumnChoice(columns, optional, others, types, reading.limits)
 
-    def parts(_: Survey) -> Iterator[Part]:
+    def parts(_: Survey) -> Iterator[Piece]:
         for chunk in filter(len, chunks):
             where = chunk.where(0)
             frame = normalize(chunk.frame, where)
-            yield Part(chunk.with_frame(select(frame, selection.match(frame.columns, where))))
+            yield Piece(chunk.with_frame(select(frame, selection.match(frame.columns, where))))
 
     return _settle(parts, reading, types)
 
 
 def _settle(
-    parts: Callable[[Survey], Iterator[Part]],
+    parts: Callable[[Survey], Iterator[Piece]],
     reading: Reading,
     given: Mapping[str, ColumnType],
     presume: bool = True,
@@ -146,7 +146,7 @@ def _settle(
 
 def _target(
     name: str, kind: ColumnType, survey: Survey, sentinels: tuple[float, ...], reading: Reading
-) -> Target:
+) -> ColumnFormat:
     seen = survey.columns[name]
     advice = ""
     if name not in survey.types and (remedy := reading.remedy_for_codes(name)):
@@ -157,7 +157,7 @@ def _target(
     elif seen.doubtful or any("," in word for word in seen.some_words):
         advice += ' If a comma is the decimal mark, pass decimal=",".'
     dtype, from_file = dtype_of(kind, seen), bool(seen.waiting - {None})
-    return Target(name, kind, dtype, decimal, sentinels, advice, from_file)
+    return ColumnFormat(name, kind, dtype, decimal, sentinels, advice, from_file)
 
 
 def _numbers_among(spellings: Iterable[str | float]) -> tuple[float, ...]:
@@ -169,7 +169,7 @@ def _numbers_among(spellings: Iterable[str | float]) -> tuple[float, ...]:
     return tuple(numbers)
 
 
-def _report(survey: Survey, targets: list[Target], reading: Reading) -> None:
+def _report(survey: Survey, targets: list[ColumnFormat], reading: Reading) -> None:
     detected = reading.ledger.detected
     numeric = [target for target in targets if target.type in NUMERIC]
     marks = {

@@ -18,7 +18,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_datamodule.errors import DataError
-from keras_datamodule.readers.files import is_remote
+from keras_datamodule.readers.files.access import is_remote
 
 FORMAT_VERSION = 1
 KEPT = 3

@@ -12,10 +12,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_datamodule.engine.bridge import StoredFeed
-from keras_datamodule.engine.feed import pack, unpack
-from keras_datamodule.engine.plan import Shard
-from keras_datamodule.engine.sharding import refuse_second_sharding, rows_of, slice_batch
+from keras_datamodule.engine.plan.steps import Shard
+from keras_datamodule.engine.tfdata.bridge import StoredFeed
+from keras_datamodule.engine.tfdata.feed import pack, unpack
+from keras_datamodule.engine.tfdata.sharding import refuse_second_sharding, rows_of, slice_batch
 from keras_datamodule.module.base import DataModule
 
 

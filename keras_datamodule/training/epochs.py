@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_datamodule.engine.feed import Counter
+from keras_datamodule.engine.tfdata.feed import Counter
 from keras_datamodule.module.base import DataModule
 
 

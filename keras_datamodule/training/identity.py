@@ -12,7 +12,7 @@ from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.identity import REVISION
 from keras_datamodule.module.serialization import name_of, serialize
 from keras_datamodule.module.stored import Stored
-from keras_datamodule.readers.fingerprint import data_checksum, file_checksum
+from keras_datamodule.readers.files.fingerprint import data_checksum, file_checksum
 from keras_datamodule.training.checkpoints import Checkpoint
 
 STEPS = "steps in an epoch"

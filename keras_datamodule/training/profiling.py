@@ -10,8 +10,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_datamodule.engine import blocks
-from keras_datamodule.engine.bridge import StoredFeed
+from keras_datamodule.engine.tfdata import blocks
+from keras_datamodule.engine.tfdata.bridge import StoredFeed
 from keras_datamodule.errors import import_extra
 from keras_datamodule.module.base import DataModule
 

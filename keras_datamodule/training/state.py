@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_datamodule.engine.feed import unpack
+from keras_datamodule.engine.tfdata.feed import unpack
 from keras_datamodule.errors import DataError
 from keras_datamodule.training.checkpoints import Checkpoint
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_datamodule.engine import bridge
 from keras_datamodule.engine.arrays import Batch, SparseArray
-from keras_datamodule.engine.buckets import Buckets
-from keras_datamodule.engine.examples import Examples
-from keras_datamodule.engine.feed import Tail
-from keras_datamodule.engine.order import Sampling
-from keras_datamodule.engine.plan import Batching, Plan
+from keras_datamodule.engine.plan.buckets import Buckets
+from keras_datamodule.engine.plan.examples import Examples
+from keras_datamodule.engine.plan.order import Sampling
+from keras_datamodule.engine.plan.steps import Batching, Plan
+from keras_datamodule.engine.tfdata import bridge
+from keras_datamodule.engine.tfdata.feed import Tail
 
 LENGTHS = np.arange(47) % 9 + 1
 

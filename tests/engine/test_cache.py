@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from keras_datamodule.engine.arrays import Ragged
-from keras_datamodule.engine.cache import cached_store, temporary_store
+from keras_datamodule.engine.store.cache import cached_store, temporary_store
 
 VALUES = np.arange(60_000, dtype="float32").reshape(-1, 3)
 
@@ -19,7 +19,7 @@ WRITER = """
 import sys
 from pathlib import Path
 import numpy as np
-from keras_datamodule.engine.cache import cached_store
+from keras_datamodule.engine.store.cache import cached_store
 
 def build(writer):
     writer.part("train").append({"x": np.arange(5)})

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_datamodule.engine.fast_datasets import FastIterating, flat_map, interleave, scan
+from keras_datamodule.engine.tfdata.fast_datasets import FastIterating, flat_map, interleave, scan
 
 Pair = collections.namedtuple("Pair", "left right")
 

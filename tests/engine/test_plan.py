@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_datamodule.engine.buckets import Buckets
-from keras_datamodule.engine.examples import Examples
-from keras_datamodule.engine.order import BLOCKS_AT_ONCE, Sampling
-from keras_datamodule.engine.plan import Batching, Plan, Shard
-from keras_datamodule.engine.randomness import Permutation
+from keras_datamodule.engine.plan.buckets import Buckets
+from keras_datamodule.engine.plan.examples import Examples
+from keras_datamodule.engine.plan.order import BLOCKS_AT_ONCE, Sampling
+from keras_datamodule.engine.plan.randomness import Permutation
+from keras_datamodule.engine.plan.steps import Batching, Plan, Shard
 from keras_datamodule.errors import DataError
 
 

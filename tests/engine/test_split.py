@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_datamodule.engine.split import EVAL, TEST, HoldOut
+from keras_datamodule.engine.plan.split import EVAL, TEST, HoldOut
 from keras_datamodule.errors import DataError
 
 

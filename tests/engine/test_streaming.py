@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_datamodule.engine.order import Sampling
-from keras_datamodule.engine.plan import Batching, Shard
-from keras_datamodule.engine.stream_parts import Part
-from keras_datamodule.engine.streaming import Flow, Stream, StreamFeed
+from keras_datamodule.engine.plan.order import Sampling
+from keras_datamodule.engine.plan.steps import Batching, Shard
+from keras_datamodule.engine.stream.feed import Flow, Stream, StreamFeed
+from keras_datamodule.engine.stream.spans import FileSpan
 
 SHUFFLED = Flow(shuffle_files=True, shuffle_buffer=16, interleave=2)
 
@@ -29,7 +29,7 @@ def write(tmp_path):
             with tf.io.TFRecordWriter(path) as writer:
                 for number in range(start, start + size):
                     writer.write(b"%d" % number)
-            parts.append(Part(path, count=size if counted else None))
+            parts.append(FileSpan(path, count=size if counted else None))
             start += size
         return parts
 
@@ -159,22 +159,22 @@ def test_a_late_fault_names_its_file(write):
 
 def test_a_file_that_has_gone_is_named_and_not_waited_for():
     with pytest.raises(tf.errors.OpError, match="gone.tfrecord, record 1"):
-        numbers(feed_of([Part("gone.tfrecord")]))
+        numbers(feed_of([FileSpan("gone.tfrecord")]))
 
 
 @pytest.mark.parametrize("count", [4, 6])
 def test_a_wrong_count_names_its_file(write, count):
     [part] = write(5)
     with pytest.raises(tf.errors.OpError, match=f"size-5: the file does not have the {count} rec"):
-        numbers(feed_of([Part(part.path, count=count)]))
+        numbers(feed_of([FileSpan(part.path, count=count)]))
 
 
 def test_a_record_that_fails_to_parse_is_named_even_when_shuffled(tmp_path):
     (tmp_path / "lines").write_text("1\n2\nthree\n4\n5\n")
     options = {"flow": SHUFFLED, "reader": tf.data.TextLineDataset}
     with pytest.raises(tf.errors.OpError, match="lines, record 3: the record cannot be parsed"):
-        numbers(feed_of([Part(str(tmp_path / "lines"))], **options))
-    skipping = feed_of([Part(str(tmp_path / "lines"), count=5, bad=[3])], **options)
+        numbers(feed_of([FileSpan(str(tmp_path / "lines"))], **options))
+    skipping = feed_of([FileSpan(str(tmp_path / "lines"), count=5, bad=[3])], **options)
     assert sorted(flat(numbers(skipping))) == [1, 2, 4, 5]
 
 

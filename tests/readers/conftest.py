@@ -4,10 +4,13 @@ import polars as pl
 import pytest
 
 from keras_datamodule.ledger import Ledger
-from keras_datamodule.readers import delimited, files, json_lines, row_parsing
+from keras_datamodule.readers import json_lines
+from keras_datamodule.readers.delimited import reader as delimited
+from keras_datamodule.readers.delimited import row_parsing
+from keras_datamodule.readers.files import access as files
+from keras_datamodule.readers.files.sources import resolve
 from keras_datamodule.readers.limits import Limits
 from keras_datamodule.readers.reading import Reading, TableOptions
-from keras_datamodule.readers.sources import resolve
 from keras_datamodule.readers.tables import read_table
 
 OPTIONS = {field.name for field in dataclasses.fields(TableOptions)}

@@ -4,7 +4,7 @@ import pytest
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.columns import numbers
+from keras_datamodule.readers.types.columns import numbers
 
 
 def chunk(values):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from keras_datamodule.errors import DataError
 from keras_datamodule.ledger import BAD_RECORDS, Ledger
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.dates import TimeFormat, check_options
+from keras_datamodule.readers.dates.times import TimeFormat, check_options
 from keras_datamodule.readers.reading import TableOptions
 from keras_datamodule.readers.spool import Spool
 

@@ -9,11 +9,16 @@ from hypothesis import strategies as st
 from keras_datamodule.errors import DataError
 from keras_datamodule.ledger import BAD_RECORDS, Ledger
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.examples import ExampleParser, Field, examples_from, read_examples
+from keras_datamodule.readers.files.sources import resolve
 from keras_datamodule.readers.limits import Limits
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.sources import resolve
-from keras_datamodule.readers.tfrecord import RECORD
+from keras_datamodule.readers.tfrecord.examples import (
+    ExampleParser,
+    Field,
+    examples_from,
+    read_examples,
+)
+from keras_datamodule.readers.tfrecord.framing import RECORD
 
 LISTS = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
 

@@ -11,7 +11,7 @@ import xlsxwriter
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.ledger import BAD_RECORDS
-from keras_datamodule.readers.files import gfile
+from keras_datamodule.readers.files.access import gfile
 from keras_datamodule.readers.limits import Limits
 
 COLUMNS = {

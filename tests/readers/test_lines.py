@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.ledger import BAD_RECORDS, Ledger
+from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.limits import Limits
-from keras_datamodule.readers.lines import read_lines
 from keras_datamodule.readers.reading import Reading, TableOptions
 
 LINES = ["größe 1", "", "  spaces  ", '"quoted", too', "# no comment", "NA"]

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.ledger import BAD_RECORDS
-from keras_datamodule.readers import files, row_parsing
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.delimited import row_parsing
+from keras_datamodule.readers.files import access as files
 from keras_datamodule.readers.reading import Reading, TableOptions
 from keras_datamodule.readers.tables import table_from
 

@@ -12,7 +12,7 @@ from keras_datamodule.errors import DataError
 from keras_datamodule.ledger import BAD_RECORDS, Ledger
 from keras_datamodule.readers.limits import Limits
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.tfrecord import RECORD, holds_records, read_records
+from keras_datamodule.readers.tfrecord.framing import RECORD, holds_records, read_records
 
 THREE = [b"first", b"second", b"third"]
 PACKERS = [bytes, gzip.compress, zlib.compress]

@@ -1,0 +1,1 @@
+"""Which examples make up each batch. Plain NumPy."""

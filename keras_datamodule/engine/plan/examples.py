@@ -1,0 +1,102 @@
+"""What a kind of data tells the engine about one split: which examples exist, how to gather."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from keras_datamodule.engine.arrays import Batch, offsets_of
+from keras_datamodule.engine.plan.buckets import Buckets
+
+Ids = np.ndarray | range  # A range stands for the array, which 100 million examples make large.
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to gather: one batch, or several of the same widths at once.
+
+    Attributes:
+        ids: Members of `Examples.ids`, as int64; one may come twice.
+        widths: The padded width of each free axis.
+        key: In training, the epoch's key for `randomness.uniform`; otherwise None. Draw by
+            example (or stored position), never by place in `ids`, which differs among shards.
+    """
+
+    ids: np.ndarray
+    widths: Mapping[str, int] = field(default_factory=dict)
+    key: int | None = None
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The examples of one split.
+
+    Attributes:
+        ids: What `gather` knows each example by, in input order.
+        gather: Returns a `Batch` of arrays, `SparseArray`s and dicts of them, each with a row per
+            id. Its shapes may depend on the number of ids and on the widths, and on nothing else.
+        widths: The free axes, those whose size the data decides, each with a width that fits all
+            of this split. `keras_inputs()` leaves them open; a width that the user fixed isn't one.
+        row_widths: For some free axes, the width that each id needs. A batch takes its widest.
+        buckets: Narrower widths for some free axes, batch by batch.
+        batch_tokens: Replaces the batch size: rows times the widest bucketed axis (without
+            buckets, the widest of `widths`) stays within it.
+        multiple: Makes the rows of each training batch a multiple of this.
+        sources: How many of `ids` belong to each source of a mixture, in turn.
+        weight_rank: The rank of the weights to make up for filler rows: 1 is [B] and 2 is [B, 1].
+        token_weights: Whether the weights are a 0/1 mask, which filling to `multiple` keeps 0/1.
+        notes: What was left out or filled in, with counts, for `describe()` and the log.
+    """
+
+    ids: Ids
+    gather: Callable[[Selection], Batch]
+    widths: Mapping[str, int] = field(default_factory=dict)
+    buckets: Buckets | None = None
+    batch_tokens: int | None = None
+    multiple: int = 1
+    sources: tuple[int, ...] | None = None
+    weight_rank: int = 1
+    token_weights: bool = False
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    row_widths: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def subset(self, positions: np.ndarray) -> "Examples":
+        """Only the examples at the given ascending positions."""
+        buckets = self.buckets and replace(self.buckets, of=self.buckets.of[positions])
+        sources = self.sources and sizes_by_source(positions, self.sources)
+        return replace(self, ids=at(self.ids, positions), buckets=buckets, sources=sources)
+
+    def sample(self, count: int) -> Batch:
+        """Gathers up to `count` examples, spread evenly over the split."""
+        return self.gather(Selection(self.sample_ids(count), self.widths))
+
+    def sample_ids(self, count: int) -> np.ndarray:
+        """The ids that `sample` gathers."""
+        return at(self.ids, np.linspace(0, len(self) - 1, min(count, len(self))).astype(np.int64))
+
+
+def at(ids: Ids, positions: np.ndarray) -> np.ndarray:
+    """`ids[positions]`, as int64."""
+    if isinstance(ids, range):
+        return positions * ids.step + ids.start
+    return ids[positions].astype(np.int64, copy=False)
+
+
+def pick(values: np.ndarray, ids: Ids) -> np.ndarray:
+    """`values[ids]`, without writing a range out."""
+    return values[ids.start : ids.stop : ids.step] if isinstance(ids, range) else values[ids]
+
+
+def as_array(ids: Ids) -> np.ndarray:
+    """Writes a range out."""
+    return np.arange(ids.start, ids.stop, ids.step) if isinstance(ids, range) else ids
+
+
+def sizes_by_source(ids: Ids, source_sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """How many of the ascending `ids` fall in each of the consecutive sources."""
+    bounds = np.searchsorted(as_array(ids), offsets_of(np.array(source_sizes)))
+    return tuple(np.diff(bounds).tolist())

@@ -1,0 +1,1 @@
+"""Prepared columns on disk, and the cache that keeps them."""

@@ -1,0 +1,96 @@
+"""Where stores live: built aside under a lock, renamed into place, and cleaned up after."""
+
+import contextlib
+import errno
+import logging
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import filelock
+
+from keras_datamodule.engine.store.columns import DamagedStoreError, Store, StoreWriter, open_store
+
+Build = Callable[[StoreWriter], None]
+
+_WORKSHOP = ".keras_datamodule-building-"
+_DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM}
+_log = logging.getLogger("keras_datamodule")
+
+
+def temporary_store(build: Build) -> Store:
+    """Builds a store and removes its files at once. Its maps outlive them; a kill leaves none."""
+    root = Path(tempfile.gettempdir())
+    with _explain_disk_faults(root), _workshop(root) as workshop:
+        return open_store(_write(build, workshop, durable=False), trusted=True)
+
+
+def cached_store(root: Path, recipe: str, edition: str, build: Build) -> Store:
+    """Opens the store for this recipe and edition of the sources, building it if need be.
+
+    A new edition replaces the recipe's older ones.
+    """
+    folder = root / f"{recipe}-{edition}"
+    with contextlib.suppress(DamagedStoreError):
+        return open_store(folder)  # Needs no lock, so that a read-only cache serves.
+    with _explain_disk_faults(root):
+        root.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(root / f"{recipe}.lock"):
+            try:
+                return open_store(folder)  # Another process may have built it meanwhile.
+            except DamagedStoreError as damage:
+                if folder.exists():
+                    _log.warning("Rebuilding the damaged store %s: %s", folder, damage)
+            with _workshop(root) as workshop:
+                built = _write(build, workshop, durable=True)
+                for outdated in root.glob(f"{recipe}-*"):
+                    outdated.rename(workshop / outdated.name)
+                built.rename(folder)
+            return open_store(folder, trusted=True)
+
+
+def _write(build: Build, workshop: Path, durable: bool) -> Path:
+    folder = workshop / "store"
+    folder.mkdir()
+    writer = StoreWriter(folder, workshop / "scratch")
+    build(writer)
+    writer.finish(durable)
+    return folder
+
+
+@contextlib.contextmanager
+def _workshop(root: Path) -> Iterator[Path]:
+    """A private folder, locked while in use, so that a later run can tell that it was abandoned."""
+    for scratch in root.glob(f"{_WORKSHOP}*/scratch"):
+        lock = filelock.FileLock(scratch.parent / "lock", blocking=False)
+        with contextlib.suppress(OSError):  # In use (a Timeout), or another user's.
+            lock.acquire()
+            shutil.rmtree(scratch.parent, ignore_errors=True)
+            lock.release()
+    folder = Path(tempfile.mkdtemp(prefix=_WORKSHOP, dir=root))
+    try:
+        with filelock.FileLock(folder / "lock"):
+            (folder / "scratch").mkdir()  # Only once locked: this is what the sweep looks for.
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _explain_disk_faults(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        elsewhere = error.filename is not None and not (
+            Path(error.filename).is_relative_to(root) or root.is_relative_to(error.filename)
+        )
+        is_disk_fault = error.errno in _DISK_FAULTS | {errno.EEXIST, errno.ENOTDIR}
+        # Polars reports the system's error in words only.
+        if elsewhere or not (is_disk_fault or "(os error" in str(error)):
+            raise
+        raise OSError(
+            error.errno,
+            f"Can't write the prepared data in {root}: {error.strerror or error}. "
+            "Make room there, or pass a `cache_dir` that can be written to.",
+        ) from error

@@ -1,0 +1,1 @@
+"""From batches to the `tf.data` datasets that users get."""

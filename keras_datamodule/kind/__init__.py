@@ -1,0 +1,1 @@
+"""The protocol that every kind of data follows, and what kinds share."""

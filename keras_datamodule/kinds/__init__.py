@@ -1,0 +1,1 @@
+"""The built-in kinds of data. None imports another."""

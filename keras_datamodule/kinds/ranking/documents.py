@@ -1,0 +1,152 @@
+"""From a source's rows to checked documents, grouped into lists."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.errors import DataError, quote
+from keras_datamodule.features import feature_set
+from keras_datamodule.features.labels import Target, Weight
+from keras_datamodule.features.sparse import Sparse
+from keras_datamodule.features.text import Text
+from keras_datamodule.kinds.ranking import lists, matrix
+from keras_datamodule.kinds.ranking.formats import DocumentRows
+from keras_datamodule.kinds.ranking.layout import ID_NAMES, PER_QUERY, ListLayout, first_of
+from keras_datamodule.ledger import Ledger
+from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.reading import Reading
+from keras_datamodule.readers.spool import Spool
+from keras_datamodule.readers.types.columns import numbers
+
+
+@dataclass(frozen=True)
+class Documents:
+    """A source, ready to be learnt from and encoded.
+
+    Attributes:
+        chunks: One row for each document, in input order, with the context repeated.
+        lists: For each query, the positions of its documents.
+        labelled: Whether labels and weights are there, and wanted.
+
+    The rest are as in `DocumentRows`.
+    """
+
+    chunks: Spool
+    lists: Ragged
+    layout: ListLayout
+    labelled: bool
+    key: str
+    query: str | None
+    untyped: bool
+
+    @property
+    def id(self) -> str | None:
+        """The column of document ids, if there is one."""
+        return first_of([self.layout.id] if self.layout.id else ID_NAMES, self.chunks.schema)
+
+    def sources(self) -> np.ndarray:
+        """For each list, which of a mixture's sources it came from."""
+        return self.chunks.sources()[lists.first_documents(self.lists)]
+
+    def of_documents(self, columns: Sequence[str], chosen: np.ndarray | None) -> Iterator[Chunk]:
+        """The documents of the chosen lists. `chosen` has a bool for each list; None is all."""
+        keep = None if chosen is None else lists.per_document(self.lists, chosen)
+        return self.chunks.select(columns, keep)
+
+    def of_queries(
+        self, columns: Sequence[str], chosen: np.ndarray | None = None
+    ) -> Iterator[Chunk]:
+        """One row for each list, or for each chosen one, in their order."""
+        keep = lists.first_documents(self.lists)
+        if chosen is not None:
+            keep &= lists.per_document(self.lists, chosen)
+        return self.chunks.select(columns, keep)
+
+
+def gather_lists(rows: DocumentRows, reading: Reading, labelled: bool, name: str) -> Documents:
+    """Rejects the bad rows and groups the rest. `name` is what errors call the source."""
+    layout, ledger = rows.layout, reading.ledger
+    lacks_labels = labelled and not layout.labels
+    labelled = labelled and not lacks_labels
+    screened = (_screen(chunk, rows, labelled, ledger) for chunk in rows.chunks)
+    chunks = Spool(filter(len, screened), reading.scratch)
+    if not chunks.rows:
+        cause = ledger.first_fault or "Check the source."
+        raise DataError(f"{name}: there are no documents. {cause}")
+    grouped = _group(chunks, rows.key)
+    shared = layout.query_columns(labelled)
+    if not (keep := _agree_with_query(chunks, grouped, shared, ledger)).all():
+        chunks = Spool(chunks.select(keep=keep), reading.scratch)
+        grouped = _group(chunks, rows.key)
+    ledger.count("queries without labels, until `label` names them", len(grouped) * lacks_labels)
+    if layout.scale:
+        sparse = sum(isinstance(spec, Sparse) for spec in layout.specs.values())
+        ledger.count("sparse features, which `scale` leaves as they are", sparse)
+    if layout.scale == PER_QUERY:
+        chunks = matrix.scale_per_query(chunks, layout.document_specs(), grouped, reading)
+    return Documents(chunks, grouped, layout, labelled, rows.key, rows.query, rows.untyped)
+
+
+def floats_of(chunk: Chunk, name: str) -> np.ndarray:
+    """A screened column of labels or weights, `[rows]`."""
+    return numbers(chunk, name).reshape(len(chunk))
+
+
+def _screen(chunk: Chunk, rows: DocumentRows, labelled: bool, ledger: Ledger) -> Chunk:
+    layout = rows.layout
+    problem = "the query id is missing. Fill it in."
+    chunk = chunk.reject(chunk.frame[rows.key].is_null(), rows.key, problem, ledger)
+    for name in layout.labels if labelled else ():
+        if (column := chunk.frame[name]).dtype == pl.String:
+            words = column.is_not_null() & column.cast(pl.Float64, strict=False).is_null()
+            problem = "{value} is not a number. Write each grade as one, from 0 up."
+            chunk = chunk.reject(words, name, problem, ledger)
+        chunk = Target().screen(name, chunk, ledger)
+        problem = (
+            "{value} is a negative label, which ranking losses take for padding. Make the labels "
+            "0 or more."
+        )
+        chunk = chunk.reject(floats_of(chunk, name) < 0, name, problem, ledger)
+    if labelled and layout.weight:
+        chunk = Weight().screen(layout.weight, chunk, ledger)
+    specs = layout.specs
+    is_float32 = all(getattr(spec, "dtype", "float32") == "float32" for spec in specs.values())
+    if not (layout.format == "libsvm" and is_float32):  # Those, its reader has checked.
+        chunk = feature_set.screen(specs, chunk, ledger)
+    for name in (name for name, spec in specs.items() if isinstance(spec, Text)):
+        ledger.count(f"documents with no {quote(name)}", chunk.frame[name].null_count())
+    if layout.stacked and len(chunk):
+        roles = (rows.key, layout.id)  # These can be features too.
+        kept = [n for n in chunk.frame.columns if n in roles or n not in (layout.features or ())]
+        chunk = matrix.stack(chunk, layout.features or (), kept)
+    return chunk
+
+
+def _group(chunks: Spool, key: str) -> Ragged:
+    """The sources of a mixture may use the same ids for different queries."""
+    return lists.group(
+        pl.DataFrame([chunk.frame[key].alias("key"), chunk.places["source"]])
+        for chunk in chunks.select([key])
+    )
+
+
+def _agree_with_query(
+    chunks: Spool, grouped: Ragged, columns: list[str], ledger: Ledger
+) -> np.ndarray:
+    """Which documents have, in each of `columns`, the value that their list's first has."""
+    keep = np.ones(chunks.rows, bool)
+    firsts = lists.per_document(grouped, grouped.values[grouped.offsets[:-1]]) if columns else None
+    for name in columns:
+        hashes = np.concatenate([c.frame[name].hash().to_numpy() for c in chunks.select([name])])
+        if (differs := keep & (hashes != hashes[firsts])).any():
+            problem = (
+                "{value} differs from the value on the query's first row, but a query has one "
+                "weight and one context. Make them equal, or name the column in `features`."
+            )
+            bad = Chunk.concat(list(chunks.select([name], differs)))
+            bad.reject(np.ones(len(bad), bool), name, problem, ledger)
+            keep &= ~differs
+    return keep

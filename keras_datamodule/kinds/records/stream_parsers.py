@@ -1,0 +1,86 @@
+"""From a batch of serialised records to a batch of tensors, in TensorFlow ops."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from keras_datamodule.engine.arrays import Batch
+from keras_datamodule.engine.stream.spans import Parse
+from keras_datamodule.engine.tfdata.feed import pack, unpack
+from keras_datamodule.errors import quote, suggest
+from keras_datamodule.features.feature_set import fields_of
+from keras_datamodule.kinds.records.layout import Layout
+from keras_datamodule.kinds.records.roles import Roles
+from keras_datamodule.readers.tfrecord.examples import TF_TYPES, Field
+
+_RECORDS = [tf.TensorSpec([None], tf.string)]
+
+
+def example_parser(layout: Layout, labelled: bool) -> Parse:
+    """Parses `tf.train.Example`s into the batches that the store would give."""
+    encode = layout.in_graph(labelled)
+    names, _ = fields_of(layout.specs.all if labelled else layout.specs.x)
+    fields = {name: layout.types[name] for name in names}
+    features = {name: _feature(field, name in layout.complete) for name, field in fields.items()}
+
+    def parse(records: tf.Tensor) -> Any:
+        parsed = tf.io.parse_example(records, features)
+        return pack(encode({name: _column(name, parsed[name], fields[name]) for name in fields}))
+
+    return tf.function(parse, _RECORDS, autograph=False)
+
+
+def _feature(field: Field, complete: bool) -> Any:
+    dtype = TF_TYPES[field.kind or "float"]
+    if complete:
+        return tf.io.FixedLenFeature([field.length], dtype)
+    # A `FixedLenFeature`'s default would not stand in for a feature that is there and empty.
+    return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
+
+
+def _column(name: str, parsed: Any, field: Field) -> Any:
+    """A field as the encoders take it: dense if it is floats of one length, and else ragged."""
+    if not isinstance(length := field.length, int):
+        return parsed
+    if isinstance(parsed, tf.RaggedTensor):
+        lengths = parsed.row_lengths()
+        fits = tf.reduce_all(tf.equal(lengths, length) | tf.equal(lengths, 0))
+        tf.debugging.Assert(fits, [f"feature `{name}`: the length is not {length}."])
+        if field.kind != "float":
+            return parsed
+        parsed = parsed.to_tensor(math.nan, shape=[None, length])
+    if field.kind == "float":
+        return parsed[:, 0] if length == 1 else parsed
+    splits = tf.range(tf.shape(parsed, tf.int64)[0] + 1) * length
+    return tf.RaggedTensor.from_row_splits(tf.reshape(parsed, [-1]), splits, validate=False)
+
+
+def own_parser(
+    parse_fn: Callable[[tf.Tensor], Any], roles: Roles, label_dict: bool, labelled: bool
+) -> Parse:
+    """Wraps the user's `parse_fn`. From a dict that it returns, `label` and `weight` are taken."""
+
+    def parse(records: tf.Tensor) -> Any:
+        batch = unpack(parse_fn(records))
+        if roles.labels:
+            batch = _by_role(batch, roles, label_dict, labelled)
+        return pack(batch) if labelled else batch.x
+
+    traced = tf.function(parse, _RECORDS)
+    traced.get_concrete_function()  # Here, a mistake in it has a short traceback.
+    return traced
+
+
+@tf.autograph.experimental.do_not_convert
+def _by_role(batch: Batch, roles: Roles, label_dict: bool, labelled: bool) -> Batch:
+    if not isinstance(batch.x, Mapping) or batch.y is not None:
+        raise TypeError("With `label`, `parse_fn` must return one dict. Leave `label` out.")
+    x = dict(batch.x)
+    for name in (*roles.labels, *roles.weight) if labelled else ():
+        if name not in x:
+            raise ValueError(f"`parse_fn` returned no {quote(name)}.{suggest(name, x)}")
+    y = {name: x.pop(name, None) for name in roles.labels}
+    weight = x.pop(roles.weight[0], None) if roles.weight else None
+    return Batch(x, y if label_dict else y[roles.labels[0]], weight)

@@ -1,0 +1,129 @@
+"""Which series there are, and which one each row belongs to."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from keras_datamodule.errors import quote
+from keras_datamodule.features.categorical import keys_of
+from keras_datamodule.ledger import Ledger
+from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.spool import Spool
+from keras_datamodule.readers.tables import Table
+from keras_datamodule.readers.types.ids import as_integers
+
+# Beside the user's columns, so spelled as no column is.
+_SOURCE, _FIRST, _CODE = "\0source", "\0first", "\0code"
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The series of a source, sorted, so that the order of its rows changes no batch.
+
+    Attributes:
+        frame: One row for each series: the `series` columns, which source of a mixture it is in
+            (the same key in two sources is two series), and the row where it first appears.
+    """
+
+    frame: pl.DataFrame
+
+    @classmethod
+    def read(cls, table: Table, columns: Sequence[str], ledger: Ledger) -> tuple[Self, np.ndarray]:
+        """Returns the series, and each row's number among them; -1 for a row that is skipped."""
+        chunks, places = table.chunks, _places(columns)
+        by = [_SOURCE, *places]
+        found: list[pl.DataFrame] = []
+        for chunk, runs in _runs(chunks, columns):
+            for name in columns:
+                problem = 'the series is not named. Fill it in, or pass on_error="skip".'
+                chunk = chunk.reject(chunk.frame[name].alias("").is_null(), name, problem, ledger)
+            found.append(runs.drop_nulls().unique(by, keep="first"))
+            if sum(map(len, found[1:])) > len(found[0]):  # Keeps both memory and time linear.
+                found = [pl.concat(found).unique(by, keep="first")]
+        written = pl.concat(found).unique(by, keep="first")
+        keys = written.with_columns(
+            as_integers(written[place]) for place, n in places.items() if table.types[n] == "id"
+        )
+        order = keys.select(pl.arg_sort_by(by)).to_series()
+
+        codes = np.zeros(chunks.rows, np.int32)
+        numbered = written[order].select(by).with_row_index(_CODE).cast({_CODE: pl.Int32})
+        for chunk, runs in _runs(chunks, columns):
+            found_codes = runs.join(numbered, by, "left", maintain_order="left")[_CODE].fill_null(
+                -1
+            )
+            starts = runs[_FIRST].to_numpy()
+            stop = starts[0] + len(chunk)
+            codes[starts[0] : stop] = np.repeat(
+                found_codes.to_numpy(), np.diff(starts, append=stop)
+            )
+        return cls(keys[order].rename(dict(places))), codes
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the `series` columns."""
+        return [name for name in self.frame.columns if name not in (_SOURCE, _FIRST)]
+
+    @property
+    def sources(self) -> np.ndarray:
+        """Which source of a mixture each series is in."""
+        return self.frame[_SOURCE].to_numpy()
+
+    def input_order(self) -> np.ndarray:
+        """The series in the order in which the source first names them."""
+        return self.frame[_FIRST].arg_sort().to_numpy().astype(np.int64)
+
+    def filter(self, keep: np.ndarray) -> "Keys":
+        """The series where `keep` is true."""
+        return Keys(self.frame.filter(keep))
+
+    def name(self, series: int) -> str:
+        """A series' key, quoted for a message; empty if there is no `series` column."""
+        return ", ".join(quote(self.frame[column][int(series)]) for column in self.columns)
+
+    def phrase(self, series: int) -> str:
+        """` in series "A"`, or nothing."""
+        return f" in series {name}" if (name := self.name(series)) else ""
+
+    def state(self) -> dict[str, list[str]]:
+        """The keys as JSON, for `find_in`."""
+        return {name: self._spelled(name).to_list() for name in self.columns}
+
+    def _spelled(self, column: str) -> pl.Series:
+        return keys_of(self.frame[column].alias("")).fill_null("")
+
+    def find_in(self, known: Mapping[str, list[str]], count: int) -> np.ndarray:
+        """Each series' place among `count` others, or -1 if they don't hold its key just once."""
+        if not known:
+            return np.full(len(self), 0 if count == 1 else -1)
+        places = _places(list(known))
+        others = pl.DataFrame(
+            [pl.Series(at, known[name], pl.String) for at, name in places.items()]
+        )
+        mine = pl.DataFrame({at: self._spelled(name) for at, name in places.items()})
+        once = others.with_row_index(_CODE).unique(list(places), keep="none")
+        joined = mine.join(once, list(places), "left", maintain_order="left")
+        return joined[_CODE].cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+def _places(columns: Sequence[str]) -> dict[str, str]:
+    """Maps stand-ins to the columns' names, which Polars would read as patterns if like "*"."""
+    return {f"\0{i}": name for i, name in enumerate(columns)}
+
+
+def _runs(chunks: Spool, columns: Sequence[str]) -> Iterator[tuple[Chunk, pl.DataFrame]]:
+    """Yields each chunk, and the key and first row of each of its runs of one series."""
+    start = 0
+    for chunk in chunks.select(columns):
+        named = {place: chunk.frame[name] for place, name in _places(columns).items()}
+        keys = pl.DataFrame({_SOURCE: chunk.places["source"], **named})
+        changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
+        firsts = keys.select(changes.arg_true().cast(pl.Int64)).to_series()
+        yield chunk, keys[firsts].with_columns((firsts + start).alias(_FIRST))
+        start += len(chunk)

@@ -1,0 +1,126 @@
+"""Pictures of series with their splits, and of forecasts against the truth."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keras_datamodule.engine.arrays import Batch
+from keras_datamodule.errors import import_extra, printable
+from keras_datamodule.kind.pictures import SPLIT_COLORS, draw
+from keras_datamodule.kinds.timeseries.examples import target_spans, windows_of
+from keras_datamodule.kinds.timeseries.forecast import as_forecasts
+from keras_datamodule.kinds.timeseries.panel import Missing, Panel, Stretch
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_LINES = 4
+_MOST_POINTS = 4000
+_INPUT, _TRUTH, _FORECAST = "#7a7a7a", "#222222", "#d1453b"
+
+
+def draw_series(figure: "Figure", panels: Mapping[str, Panel]) -> None:
+    """The first few series or targets, coloured by split, above one training window."""
+    train = panels["train"]
+    targets = range(len(train.learnt.roles.targets))
+    series = range(min(len(train.firsts), _MOST_LINES))
+    lines = [(one, target) for target in targets for one in series][:_MOST_LINES]
+    figure.set_size_inches(10, 1.7 * len(lines) + 2.2)
+    *rows, last = figure.subplots(len(lines) + 1, squeeze=False)[:, 0]
+    for axes, (one, target) in zip(rows, lines, strict=True):
+        axes.set_title(_title(train, one, target), loc="left")
+        for split, panel in panels.items():
+            if (own := _same_series(train, one, panel)) is not None:
+                axes.plot(
+                    *_span(panel, split, own, target), SPLIT_COLORS[split], lw=0.8, label=split
+                )
+        _tidy_dates(axes, train)
+
+    windows = windows_of(train, "train")
+    start = windows.positions(np.array([(windows.offsets[1] - 1) // 2]))
+    _draw_window(last, train, start, 0)
+    last.set_title(f"A training window of {last.get_title('left')}", loc="left")
+    figure.legend(handles=[*rows[0].lines, *last.lines], loc="outside upper right", ncols=5)
+
+
+def forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> "Figure":
+    """Windows spread over the split, each with its forecast."""
+    windows, targets = windows_of(panel, split), len(panel.learnt.roles.targets)
+    starts = windows.positions(np.unique(np.linspace(0, len(windows) - 1, _MOST_LINES).astype(int)))
+    outputs = as_forecasts(predict(panel.gather(starts)), panel.layout.shape.horizon, targets)
+    outputs = panel.unscale(outputs, panel.series_at(starts), slice(targets))
+
+    def fill(figure: "Figure") -> None:
+        figure.set_size_inches(10, 1.9 * len(starts) + 0.5)
+        figure.suptitle(f"Forecasts of {split} windows", x=0.01, ha="left")
+        for index, axes in enumerate(figure.subplots(len(starts), squeeze=False)[:, 0]):
+            target = index % targets
+            times = _draw_window(axes, panel, starts[index : index + 1], target)
+            lines = axes.plot(times, outputs[index, :, :, target], _FORECAST, marker=".", ms=3)
+            lines[0].set_label("forecast")
+        figure.legend(
+            *figure.axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=3
+        )
+
+    return draw(fill)
+
+
+def _draw_window(axes: "Axes", panel: Panel, start: np.ndarray, target: int) -> np.ndarray:
+    """Draws a window's input and truth, and returns the times of its horizon."""
+    shape = panel.layout.shape
+    axes.plot(*_line(panel.stretch(start, 0, shape.window), target), _INPUT, lw=1, label="input")
+    times, truth = _line(panel.stretch(start, shape.offset, shape.horizon), target)
+    axes.plot(times, truth, _TRUTH, lw=1, marker=".", ms=3, label="truth")
+    axes.set_title(_title(panel, panel.series_at(start)[0], target), loc="left")
+    _tidy_dates(axes, panel)
+    return times
+
+
+def _line(stretch: Stretch, target: int) -> tuple[np.ndarray, np.ndarray]:
+    panel = stretch.panel
+    values = panel.unscale(stretch.take(panel.part["past"]), stretch.series, slice(_inputs(panel)))
+    line = np.where(stretch.lacks(Missing.TARGET), np.nan, values[..., target])[0]
+    return _axis(panel, stretch.times().wall), line
+
+
+def _span(panel: Panel, split: str, series: int, target: int) -> tuple[np.ndarray, np.ndarray]:
+    """One series' line in a split: thinned out if it is long, and broken where data is missing."""
+    spans = target_spans(panel, split)
+    first, stop = panel.grid.rows_before(np.array([spans.starts[series], spans.stops[series]]))
+    step = (stop - first) // _MOST_POINTS + 1
+    rows = np.arange(first, stop, step)
+    owners = np.full(len(rows), series)
+    values = panel.unscale(panel.part["past"][rows], owners, slice(_inputs(panel)))[:, target]
+    values = np.where(panel.part["flags"][rows] & np.uint8(Missing.TARGET), np.nan, values)
+    times = _axis(panel, panel.times.take(rows).wall)
+    gaps = np.flatnonzero(np.diff(panel.grid.position_of(rows)) >= 2 * step) + 1
+    return np.insert(times, gaps, times[gaps]), np.insert(values, gaps, np.nan)
+
+
+def _inputs(panel: Panel) -> int:
+    return panel.part["past"].shape[1]
+
+
+def _same_series(train: Panel, series: int, other: Panel) -> int | None:
+    if other.part is train.part:
+        return series
+    places = other.keys.find_in(
+        train.keys.filter(np.arange(len(train.firsts)) == series).state(), 1
+    )
+    return int(places.argmax()) if places.max() == 0 else None
+
+
+def _title(panel: Panel, series: int, target: int) -> str:
+    return printable(panel.learnt.roles.targets[target]) + panel.keys.phrase(series)
+
+
+def _axis(panel: Panel, wall: np.ndarray) -> np.ndarray:
+    return wall.astype("M8[us]") if panel.format.is_dated else wall / 10**panel.format.decimals
+
+
+def _tidy_dates(axes: "Axes", panel: Panel) -> None:
+    if panel.format.is_dated:
+        dates = import_extra("matplotlib.dates", "plot")
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))

@@ -1,0 +1,256 @@
+"""From a table to the stored columns of a `Panel`, learning on the way if the table is train."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from keras_datamodule.errors import DataError, quote
+from keras_datamodule.features.categorical import FIRST_VALUE, keys_of
+from keras_datamodule.features.scalers import Scaler
+from keras_datamodule.features.vocabulary import Counts, Vocabulary
+from keras_datamodule.kinds.timeseries.calendar import calendar_features, suitable_fields
+from keras_datamodule.kinds.timeseries.panel import Missing
+from keras_datamodule.kinds.timeseries.roles import SeriesRoles
+from keras_datamodule.kinds.timeseries.scaling import Scaling, either, fit_by_series, of_series
+from keras_datamodule.kinds.timeseries.splits import Cuts, series_ends
+from keras_datamodule.kinds.timeseries.state import SeriesState
+from keras_datamodule.kinds.timeseries.timeline import Arranger
+from keras_datamodule.kinds.timeseries.values import ValueReader, blocks, fill_forward
+from keras_datamodule.module.kind import Job
+from keras_datamodule.readers.dates.times import TimeFormat
+from keras_datamodule.readers.tables import Table
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The module's arguments that decide what is stored."""
+
+    roles: SeriesRoles
+    cuts: Cuts
+    freq: Any
+    end: Any
+    duplicates: str
+    refuse_missing: bool
+    calendar: bool | tuple[str, ...]
+    scale: str | None
+    scale_per_series: bool
+
+
+class Preparation:
+    """One source, in order and cut into spans."""
+
+    def __init__(
+        self, table: Table, job: Job, settings: Settings, learnt: SeriesState | None
+    ) -> None:
+        self._table, self._job, self._settings = table, job, settings
+        self._source = ", ".join(map(str, job.sources))
+        self._roles = roles = (
+            learnt.roles if learnt else settings.roles.with_default_targets(table, self._source)
+        )
+        is_train, ledger = job.split == "train", job.reading.ledger
+        format = TimeFormat(numbers="number")
+        if roles.time:
+            options, known = job.reading.options, learnt.format if learnt else None
+            if isinstance(settings.freq, int | float) and not options.time_format:
+                options = replace(options, time_format="number")  # Whatever they look like.
+            format = TimeFormat.detect(table.chunks, roles.time, options, known)
+        self.timeline = timeline = Arranger(
+            roles.time,
+            roles.series,
+            format,
+            settings.freq,
+            learnt.frequency if learnt else None,
+            settings.duplicates,
+            settings.end if is_train else None,
+            ledger,
+        ).arrange(table)
+        ends = series_ends(timeline, table.chunks, roles)
+        self._bounds = (settings.cuts if is_train else Cuts()).bounds(timeline, ends)
+        self._values: tuple[np.ndarray, np.ndarray] | None = None
+
+        ledger.detected["series"] = len(timeline.keys)
+        if roles.time:
+            first, last = timeline.times.instants.min(), timeline.times.instants.max()
+            ledger.detected["times"] = f"{format.show(first)} to {format.show(last)}"
+            ledger.detected["time format"] = format.summary()
+            ledger.detected["step"] = timeline.frequency.name(format)
+        if unused := [name for name in table.types if name not in roles.named]:
+            ledger.detected["columns with no role"] = unused
+
+    def learn(self) -> SeriesState:
+        """Learns from the training spans alone."""
+        timeline, roles, settings = self.timeline, self._roles, self._settings
+        stops = timeline.grid.rows_before(self._bounds[:, 1])
+        categorical = roles.categorical(self._table.types, self._source)
+        vocabularies = self._count(categorical, stops)
+        values, static = self._read_values(vocabularies)
+        is_id = np.isin(roles.dynamic, categorical)
+        dynamic = Scaling.fit(settings.scale, self._training_rows(values, stops), is_id)
+        by_series = None
+        if dynamic.scaler and settings.scale_per_series:
+            by_series = fit_by_series(dynamic.scaler, values, timeline.series_rows, stops, is_id)
+        static = static[stops > timeline.series_rows[:-1]]
+        measured = [name for name in roles.dynamic + roles.static if name not in roles.series]
+        return SeriesState(
+            roles,
+            {name: self._table.types[name] for name in measured},
+            timeline.format,
+            timeline.frequency,
+            self._calendar(),
+            vocabularies,
+            dynamic,
+            Scaling.fit(settings.scale, [static], np.isin(roles.static, categorical)),
+            by_series,
+            timeline.keys.state() if by_series else {},
+        )
+
+    def write(self, learnt: SeriesState) -> None:
+        """Stores the filled and scaled values, and what locates them."""
+        part, timeline = self._job.part, self.timeline
+        values, static = self._read_values(learnt.vocabularies)
+        if self._settings.refuse_missing and self._job.split != "predict":
+            self._refuse_gaps()
+            self._refuse_missing(values, static)
+        scaler = self._scaler(learnt, values)
+        part.info |= {"missing": 0, "time_format": vars(timeline.format)}
+        part.info["holds_out"] = self._job.split == "train"
+        for columns in self._encode(values, scaler, learnt):
+            part.append(columns)
+            part.info["missing"] |= int(np.bitwise_or.reduce(columns["flags"]))
+        grid = timeline.grid
+        part.append({"segment_rows": grid.rows, "segment_positions": grid.positions})
+        part.append({"bounds": self._bounds})
+        part.append_frame("keys", timeline.keys.frame)
+        if scaler and learnt.by_series:
+            part.append({"center": scaler.center, "spread": scaler.spread})
+        if self._roles.static:
+            self._job.reading.ledger.count("missing static values filled", np.isnan(static).sum())
+            static = np.where(np.isnan(static), learnt.static.fallback, static)
+            static = learnt.static.scaler.apply(static) if learnt.static.scaler else static
+            part.append({"static": static.astype(np.float32)})
+
+    def _calendar(self) -> tuple[str, ...]:
+        calendar, timeline = self._settings.calendar, self.timeline
+        if calendar and not timeline.format.is_dated:
+            raise DataError(
+                f"{self._source}, column {quote(self._roles.time[0])}: `calendar` needs dates, and "
+                'these are plain numbers. If they stand for dates, pass time_format="epoch_s", '
+                '"excel" or "year".'
+            )
+        if isinstance(calendar, bool):
+            return suitable_fields(timeline.frequency.duration())
+        return calendar
+
+    def _count(self, columns: list[str], stops: np.ndarray) -> dict[str, Vocabulary]:
+        counts = {name: Counts() for name in columns}
+        for chunk, rows in self.timeline.pieces(self._table.chunks, columns) if columns else ():
+            for column in chunk.frame.filter(rows < stops[self.timeline.series_of(rows)]):
+                counts[column.name].add(keys_of(column.alias("")))
+        return {name: Vocabulary(counts[name].ranked(), FIRST_VALUE) for name in columns}
+
+    def _read_values(self, vocabularies: Mapping[str, Vocabulary]) -> tuple[np.ndarray, np.ndarray]:
+        """The dynamic values by row and the static ones by series, read on first use."""
+        if self._values is None:
+            reading = self._job.reading
+            reader = ValueReader(self._table.chunks, self.timeline, vocabularies, reading.ledger)
+            dtype = np.float64 if self._settings.scale else np.float32
+            dynamic = reader.by_row(self._roles.dynamic, dtype, reading.scratch)
+            self._values = dynamic, reader.by_series(self._roles.static)
+        return self._values
+
+    def _training_rows(self, values: np.ndarray, stops: np.ndarray) -> Iterator[np.ndarray]:
+        for block in blocks(values):
+            rows = np.arange(block.start, block.stop)
+            used = rows < stops[self.timeline.series_of(rows)]
+            yield values[block] if used.all() else values[block][used]
+
+    def _scaler(self, learnt: SeriesState, values: np.ndarray) -> Scaler | None:
+        """The scaler of this source: one for all, or one for each of its series."""
+        overall, timeline = learnt.dynamic.scaler, self.timeline
+        if not (overall and learnt.by_series):
+            return overall
+        count = len(learnt.by_series.center)
+        is_same = count == len(timeline.keys) and timeline.keys.state() == learnt.keys
+        if self._job.split == "train" and is_same:  # Even if a mixture has a key twice.
+            return learnt.by_series
+        places = timeline.keys.find_in(learnt.keys, count)
+        fallback, how = overall, "as all training series together"
+        if self._job.split == "predict" and (places < 0).any():
+            # All of its history is in the past of the forecast, so this can leak nothing.
+            stops = timeline.grid.rows_before(self._bounds[:, 3])
+            is_id = np.isin(self._roles.dynamic, list(learnt.vocabularies))
+            fallback = fit_by_series(overall, values, timeline.series_rows, stops, is_id)
+            how = "by their own history"
+        self._job.reading.ledger.count(
+            f"series new since training, scaled {how}", (places < 0).sum()
+        )
+        return either(places >= 0, of_series(learnt.by_series, places), fallback)
+
+    def _encode(
+        self, values: np.ndarray, scaler: Scaler | None, learnt: SeriesState
+    ) -> Iterator[dict[str, np.ndarray]]:
+        timeline, roles = self.timeline, self._roles
+        sizes = [len(roles.targets), len(roles.past), len(roles.future)]
+        bits = np.repeat([Missing.TARGET, Missing.PAST, Missing.FUTURE], sizes).astype(np.uint8)
+        before = np.full(values.shape[1], np.nan)
+        for block in blocks(values):
+            cells, times = values[block], timeline.times.take(block)
+            series = timeline.series_of(np.arange(block.start, block.stop))
+            flags, missing, unfilled = np.zeros(len(cells), np.uint8), np.isnan(cells), None
+            if missing.any():
+                cells = fill_forward(cells, timeline.series_rows[series] - block.start, before)
+                unfilled = np.isnan(cells)
+                flags = np.bitwise_or.reduce(missing * bits, axis=1)
+                flags[unfilled.any(axis=1)] |= np.uint8(Missing.HISTORY)
+            before = cells[-1]
+            if unfilled is not None:
+                usual = (
+                    scaler.center[series]
+                    if scaler and learnt.by_series
+                    else learnt.dynamic.fallback
+                )
+                cells = np.where(unfilled, usual, cells)
+            cells = (scaler.apply(cells, series) if scaler else cells).astype(
+                np.float32, copy=False
+            )
+            past, future = np.hsplit(cells, [sum(sizes[:2])])
+            if learnt.calendar:
+                future = np.hstack([future, calendar_features(times.wall, learnt.calendar)])
+            columns = {"past": past, "future": future, "flags": flags}
+            columns |= {"instants": times.instants, "offsets": times.offsets}  # type: ignore[dict-item]
+            yield {name: part for name, part in columns.items() if part is not None and part.size}
+
+    def _refuse_gaps(self) -> None:
+        timeline, gaps = self.timeline, self.timeline.grid.gaps()
+        inside = gaps.starts < self._bounds[np.searchsorted(self._bounds[:, 0], gaps.starts) - 1, 3]
+        if inside.any():
+            start, stop = gaps.starts[inside][0], gaps.stops[inside][0]
+            row = int(timeline.grid.rows_before(stop))
+            before, after = map(timeline.format.show, timeline.times.instants[row - 1 : row + 1])
+            raise DataError(
+                f"{timeline.place(self._table.chunks, row, self._roles.time)}: {stop - start:,} "
+                f"step(s) of {timeline.frequency.name(timeline.format)} are absent between "
+                f"{before} and {after}{timeline.phrase(row)}. "
+                'Add them, or pass missing="skip" or "fill".'
+            )
+
+    def _refuse_missing(self, values: np.ndarray, static: np.ndarray) -> None:
+        timeline, roles = self.timeline, self._roles
+
+        def error(row: int, name: str) -> DataError:
+            return DataError(
+                f"{timeline.place(self._table.chunks, row, [name])}: the value is missing"
+                f"{timeline.phrase(row)}. "
+                'Fill it in, or pass missing="skip" or "fill".'
+            )
+
+        stops = timeline.grid.rows_before(self._bounds[:, 3])
+        for block in blocks(values):
+            rows = np.arange(block.start, block.stop)
+            missing = np.isnan(values[block]) & (rows < stops[timeline.series_of(rows)])[:, None]
+            for row, column in np.argwhere(missing)[:1]:
+                raise error(rows[row], roles.dynamic[column])
+        for series, column in np.argwhere(np.isnan(static))[:1]:
+            raise error(timeline.series_rows[series], roles.static[column])

@@ -1,0 +1,81 @@
+"""Which column plays which part."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from keras_datamodule.errors import DataError, quote
+from keras_datamodule.readers.tables import Table
+from keras_datamodule.readers.types.inference import NUMERIC, WORDS, ColumnType
+
+# A key or a part of the time can be a covariate too, and a known future has a past.
+_MAY_SHARE = ({"series", "static"}, {"past", "future"}, {"time", "past"}, {"time", "future"})
+
+
+@dataclass(frozen=True)
+class SeriesRoles:
+    """The columns of each role."""
+
+    time: tuple[str, ...]
+    series: tuple[str, ...]
+    targets: tuple[str, ...]
+    past: tuple[str, ...]
+    future: tuple[str, ...]
+    static: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        for (one, names), (other, others) in itertools.combinations(vars(self).items(), 2):
+            shared = [name for name in names if name in others]
+            if shared and {one, other} not in _MAY_SHARE:
+                raise ValueError(
+                    f"Expected `{one}` and `{other}` to name different columns. "
+                    f"Both have {quote(shared[0])}."
+                )
+
+    @property
+    def named(self) -> list[str]:
+        """Every column that has a role."""
+        return list(dict.fromkeys(itertools.chain(*vars(self).values())))
+
+    @property
+    def dynamic(self) -> tuple[str, ...]:
+        """The columns that have a value at every step, in the order of their channels."""
+        return self.targets + self.past + self.future
+
+    def with_default_targets(self, table: Table, source: str) -> "SeriesRoles":
+        """Without `targets`, they are the numeric columns that have no other role."""
+        if self.targets:
+            return self
+        for name, kind in table.types.items():
+            if kind == "vector" and name not in self.named:
+                raise DataError(
+                    f"{source}, column {quote(name)}: each row holds a vector, and a target is one "
+                    "number. Give [steps, columns] or a column for each, or name other `targets`."
+                )
+        empty = [n for n, kind in table.types.items() if kind in NUMERIC and n not in self.named]
+        numeric = list(empty)
+        for chunk in table.chunks.select(numeric):
+            if not (empty := [name for name in empty if not chunk.frame[name].count()]):
+                break
+        targets = tuple(name for name in numeric if name not in empty)
+        if not targets:
+            free = [
+                f"{quote(n)} ({kind})" for n, kind in table.types.items() if n not in self.named
+            ]
+            raise DataError(
+                f"{source}: no numeric column is left to forecast. Name one in `targets`. "
+                f"Columns without a role: {', '.join(free[:10]) or 'none'}."
+            )
+        return dataclasses.replace(self, targets=targets)
+
+    def categorical(self, types: Mapping[str, ColumnType], source: str) -> list[str]:
+        """The covariates that are categories: text, and the keys of series."""
+        for name in self.dynamic + self.static:
+            if types[name] not in (*NUMERIC, *WORDS, "bool") and name not in self.series:
+                raise DataError(
+                    f"{source}, column {quote(name)}: its type is {types[name]}, but a target or "
+                    "a covariate needs one number or category in each row. Convert or split it."
+                )
+        covariates = dict.fromkeys(self.past + self.future + self.static)
+        return [name for name in covariates if types[name] in WORDS or name in self.series]

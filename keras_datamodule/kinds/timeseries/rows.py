@@ -1,0 +1,87 @@
+"""The series and the time of each row of a source, and their sorting."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from keras_datamodule.ledger import Ledger
+from keras_datamodule.readers.dates.spellings import DAY, SECOND
+from keras_datamodule.readers.dates.times import Times
+
+_BLOCK_ROWS = 1 << 18  # Rows are worked on so many at a time, which bounds temporary arrays.
+_SAMPLE_PAIRS = 200_000
+_GUESSED = "unordered rows of an hour that daylight saving repeats, maybe swapped (add offsets)"
+
+
+@dataclass(frozen=True)
+class TimedRows:
+    """Rows of a source: where each is in it, its series and its time."""
+
+    origins: np.ndarray
+    codes: np.ndarray
+    times: Times
+
+    def take(self, rows: np.ndarray) -> "TimedRows":
+        return TimedRows(self.origins[rows], self.codes[rows], self.times.take(rows))
+
+    def where(self, keep: np.ndarray) -> "TimedRows":
+        return self if keep.all() else self.take(keep)
+
+    def in_order(self) -> "TimedRows":
+        """Sorted by series and time. Duplicates keep the order of the source."""
+        rows = self
+        if (rows.codes[1:] < rows.codes[:-1]).any():
+            rows = rows.take(np.argsort(rows.codes, kind="stable"))
+        instants = rows.times.instants
+        if ((instants[1:] < instants[:-1]) & (rows.codes[1:] == rows.codes[:-1])).any():
+            rows = rows.take(np.lexsort((instants, rows.codes)))
+        return rows
+
+    def blocks(self) -> Iterator[tuple[slice, Times, np.ndarray]]:
+        """Yields rows, their times with the one before, and whether each continues a series."""
+        for start in range(1, max(2, len(self.codes)), _BLOCK_ROWS):
+            wider = slice(start - 1, start + _BLOCK_ROWS)
+            same = np.diff(self.codes[wider]) == 0
+            yield slice(start, start + _BLOCK_ROWS), self.times.take(wider), same
+
+    def sample_pairs(self) -> tuple[Times, Times]:
+        """Some times, and the next different one in the same series."""
+        count, instants = len(self.codes) - 1, self.times.instants
+        pairs = np.arange(min(count, _SAMPLE_PAIRS))
+        if count > _SAMPLE_PAIRS:  # In stretches: an even stride could miss every weekend.
+            starts = np.linspace(0, count - 1000, _SAMPLE_PAIRS // 1000).astype(np.int64)
+            pairs = (starts[:, None] + np.arange(1000)).ravel()
+        same_series = self.codes[pairs] == self.codes[pairs + 1]
+        pairs = pairs[same_series & (instants[pairs] != instants[pairs + 1])]
+        return self.times.take(pairs), self.times.take(pairs + 1)
+
+
+def tell_repeats_apart(rows: TimedRows, ledger: Ledger) -> Times:
+    """Moves the second showing of each local time that the clock shows twice.
+
+    Only the order of the rows can tell: the second showing begins where time steps back. Where
+    a night's rows don't stand together, as in a shuffled table, that is a guess, and is counted.
+    """
+    times = rows.times
+    assert times.repeats is not None and times.offsets is not None
+    if not (repeated := np.flatnonzero(times.repeats)).size:
+        return Times(times.instants, times.offsets)
+    wall, night = pl.col("wall"), ("code", "day")
+    frame = pl.DataFrame({"code": rows.codes, "wall": times.wall})
+    newest_first = frame.select(wall.diff().sign().sum().over("code") < 0).to_series()
+    frame = frame.with_columns(place=pl.int_range(pl.len()).over("code"))
+    doubtful = frame[repeated].with_columns(
+        row=repeated, day=wall // DAY, order=np.where(newest_first[repeated], -repeated, repeated)
+    )
+    is_scattered = pl.col("place").max() - pl.col("place").min() >= pl.len()
+    ledger.count(_GUESSED, doubtful.filter(is_scattered.over(night)).height)
+    stepped_back = (wall.diff() <= 0).fill_null(False).cum_max().over(night)
+    twice = pl.len().over("code", "wall") > 1
+    again = ~wall.is_first_distinct().over("code")
+    later = doubtful.sort("order").filter(pl.when(twice).then(again).otherwise(stepped_back))
+    moved = later["row"].to_numpy()
+    times.instants[moved] += times.repeats[moved] * np.int64(SECOND)
+    times.offsets[moved] -= times.repeats[moved]
+    return Times(times.instants, times.offsets)

@@ -1,0 +1,88 @@
+"""Cuts each series, by time, into a training span and the held-out spans that follow it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from keras_datamodule.errors import DataError
+from keras_datamodule.kinds.timeseries.roles import SeriesRoles
+from keras_datamodule.kinds.timeseries.timeline import Timeline
+from keras_datamodule.readers.dates.times import Times
+from keras_datamodule.readers.spool import Spool
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """Where held-out spans begin: so many steps, or such a share, from the end; or at a time."""
+
+    eval_size: int | float | None = None
+    test_size: int | float | None = None
+    eval_start: Any = None
+    test_start: Any = None
+
+    def bounds(self, timeline: Timeline, ends: np.ndarray) -> np.ndarray:
+        """`[series, 4]` positions: where train, eval and test begin, and where test ends."""
+        firsts = timeline.grid.position_of(timeline.series_rows[:-1])
+        if self.eval_start is not None and self.test_start is not None:
+            self._check_order(timeline)
+        cuts = [ends]
+        for split in ("test", "eval"):
+            size, start = getattr(self, f"{split}_size"), getattr(self, f"{split}_start")
+            if start is not None:
+                cut = _position_at(timeline, f"{split}_start", start)
+            elif isinstance(size, float):
+                cut = cuts[0] - np.maximum(1, (size * (ends - firsts) + 0.5).astype(np.int64))
+            else:
+                cut = cuts[0] - (size or 0)
+            cuts.insert(0, np.clip(cut, firsts, cuts[0]))
+        return np.stack([firsts, *cuts], axis=1)
+
+    def _check_order(self, timeline: Timeline) -> None:
+        eval_start = timeline.format.moment("eval_start", self.eval_start)
+        if not eval_start.before(timeline.format.moment("test_start", self.test_start))[0]:
+            raise DataError(
+                f"Expected `eval_start` to come before `test_start`. Received: "
+                f"eval_start={self.eval_start!r}, test_start={self.test_start!r}"
+            )
+
+
+def series_ends(timeline: Timeline, chunks: Spool, roles: SeriesRoles) -> np.ndarray:
+    """The position after each series' history.
+
+    With known-future columns, the rows after the last target describe the time to forecast.
+    """
+    rows = timeline.series_rows[1:]
+    if not roles.future:
+        return timeline.grid.position_of(rows)
+    last = np.full(len(rows), -1)
+    for chunk, destinations in timeline.pieces(chunks, roles.targets):
+        known = np.any([column.is_not_null().to_numpy() for column in chunk.frame], axis=0)
+        np.maximum.at(last, timeline.series_of(destinations[known]), destinations[known])
+    firsts = timeline.series_rows[:-1]
+    return timeline.grid.position_of(np.maximum(last, firsts)) + (last >= 0)
+
+
+def _position_at(timeline: Timeline, name: str, time: Any) -> np.ndarray:
+    """The position of each series' first step that holds or stands for `time` or a later one."""
+    moment, grid = timeline.format.moment(name, time), timeline.grid
+    firsts, stops = timeline.series_rows[:-1], timeline.series_rows[1:]
+    rows = firsts + np.add.reduceat(timeline.latest.before(moment), firsts, dtype=np.int64)
+    positions = grid.position_of(rows)
+    inner = (firsts < rows) & (rows < stops)
+    before = rows[inner] - 1  # Absent steps may follow these rows.
+    origins = grid.position_of(before)
+    steps = _steps_until(timeline, timeline.times.take(before), moment, positions[inner] - origins)
+    positions[inner] = origins + steps
+    return positions
+
+
+def _steps_until(timeline: Timeline, times: Times, moment: Times, most: np.ndarray) -> np.ndarray:
+    """The fewest steps, from 1 to `most`, that take each time to `moment`. Found by bisection."""
+    least = np.ones_like(most)
+    while (is_open := least < most).any():
+        middle = (least + most) // 2
+        is_early = timeline.frequency.advance(times, middle, timeline.format).before(moment)
+        least = np.where(is_open & is_early, middle + 1, least)
+        most = np.where(is_early, most, middle)
+    return least

@@ -1,0 +1,112 @@
+"""Everything that is learnt from train, and its stored form."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from keras_datamodule import checks
+from keras_datamodule.features.categorical import FIRST_VALUE
+from keras_datamodule.features.scalers import Scaler
+from keras_datamodule.features.vocabulary import Vocabulary
+from keras_datamodule.kinds.timeseries.calendar import channel_names
+from keras_datamodule.kinds.timeseries.frequency import Frequency
+from keras_datamodule.kinds.timeseries.roles import SeriesRoles
+from keras_datamodule.kinds.timeseries.scaling import Scaling, of_series
+from keras_datamodule.readers.dates.times import TimeFormat
+from keras_datamodule.readers.types.inference import ColumnType
+
+
+@dataclass(frozen=True)
+class SeriesState:
+    """What turns any later source into the same inputs as train.
+
+    Attributes:
+        types: Of the targets and covariates.
+        calendar: The calendar features.
+        dynamic: For the columns of `roles.dynamic`.
+        static: For the columns of `roles.static`.
+        by_series: With `scale_per_series`, a scaler for each of `keys`.
+        keys: The series that `by_series` is for, as `Keys.state` gives them.
+    """
+
+    roles: SeriesRoles
+    types: Mapping[str, ColumnType]
+    format: TimeFormat
+    frequency: Frequency
+    calendar: tuple[str, ...]
+    vocabularies: Mapping[str, Vocabulary]
+    dynamic: Scaling
+    static: Scaling
+    by_series: Scaler | None
+    keys: Mapping[str, list[str]]
+
+    def channels(self) -> dict[str, list[str]]:
+        """What lies along the last axis of each part of a batch."""
+        roles = self.roles
+        parts = {
+            "past": [*roles.targets, *roles.past],
+            "future": [*roles.future, *channel_names(self.calendar)],
+            "static": list(roles.static),
+            "y": list(roles.targets),
+        }
+        return {part: names for part, names in parts.items() if names}
+
+    def target_scaler(self, series: Any) -> Scaler | None:
+        """The scaler of the targets of the training series that has this key."""
+        scaler = self.by_series or self.dynamic.scaler
+        if self.by_series:
+            key = series if isinstance(series, tuple) else () if series is None else (series,)
+            keys = list(zip(*self.keys.values(), strict=True)) or [()]
+            wanted = keys[0] if not key and len(keys) == 1 else tuple(map(str, key))
+            if keys.count(wanted) != 1:
+                what = "the key of one training series, since each has its own scale"
+                raise ValueError(checks.expected("series", what, series))
+            scaler = of_series(self.by_series, keys.index(wanted))
+        return scaler and scaler.select(slice(len(self.roles.targets)))
+
+    def details(self) -> dict[str, Any]:
+        """What `describe()` shows."""
+        details: dict[str, Any] = {
+            f"channels of {part}": names for part, names in self.channels().items()
+        }
+        details |= {f"categories of {name}": len(ids) for name, ids in self.vocabularies.items()}
+        if scaler := self.dynamic.scaler:
+            details["scale"] = scaler.method + ", for each series" * bool(self.by_series)
+        if scaler and not self.by_series:
+            for name, center, spread in zip(
+                self.roles.targets[:10], scaler.center, scaler.spread, strict=False
+            ):
+                details[f"scale of {name}"] = {"center": float(center), "spread": float(spread)}
+        return details
+
+    def state(self) -> dict[str, Any]:
+        """JSON for `from_state`. Saved modules hold it, so its layout is a stored format."""
+        return {
+            "roles": {role: list(names) for role, names in vars(self.roles).items()},
+            "types": dict(self.types),
+            "time_format": dataclasses.asdict(self.format),
+            "frequency": dataclasses.asdict(self.frequency),
+            "calendar": list(self.calendar),
+            "vocabularies": {name: known.values for name, known in self.vocabularies.items()},
+            "dynamic": self.dynamic.state(),
+            "static": self.static.state(),
+            "by_series": self.by_series and self.by_series.state(),
+            "keys": dict(self.keys),
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        """Rebuilds it from its `state()`."""
+        return cls(
+            SeriesRoles(**{role: tuple(names) for role, names in state["roles"].items()}),
+            state["types"],
+            TimeFormat(**state["time_format"]),
+            Frequency(**state["frequency"]),
+            tuple(state["calendar"]),
+            {name: Vocabulary(known, FIRST_VALUE) for name, known in state["vocabularies"].items()},
+            Scaling.from_state(state["dynamic"]),
+            Scaling.from_state(state["static"]),
+            state["by_series"] and Scaler.from_state(state["by_series"]),
+            state["keys"],
+        )

@@ -1,0 +1,146 @@
+"""Detects how a delimited file is written: its separator, and the lines above its data."""
+
+import contextlib
+import csv
+import re
+from dataclasses import dataclass
+
+from keras_datamodule.errors import DataError
+from keras_datamodule.readers.marks import NO_SEPARATOR
+from keras_datamodule.readers.matching import ColumnChoice
+from keras_datamodule.readers.reading import TableOptions
+from keras_datamodule.readers.sheets.layout import HEAD_ROWS, Row, TableLayout, as_row, find_layout
+
+# In the order that settles a tie: commas also turn up in numbers and text, tabs hardly ever.
+SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
+
+_SAMPLE_BYTES = 64 << 10
+_CONSISTENT = 0.8
+_COMMA_NUMBER = re.compile(r'"?[-+]?[0-9][0-9. ]*(,[0-9]+)?"?')
+_MAY_BE_RULE = re.compile(rb"[^\w\n-]*-[^\w\n]*\n")
+_SPACED_NUMBERS = re.compile(r"(([-+]?[0-9.]+([eE][-+]?[0-9]+)?|nan|NA)( +|$)){2,}")
+_GROUPED_NUMBER = re.compile(r"[-+]?[0-9]{1,3}( [0-9]{3})+(\.[0-9]*)?")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How to read a file.
+
+    Attributes:
+        preamble: The lines above the first row of data.
+        top_line: The line of the header, or else of the first row.
+    """
+
+    separator: str
+    layout: TableLayout
+    preamble: bytes
+    top_line: int
+
+    def fits(self, head: bytes) -> bool:
+        """Whether another file begins in the same way, so that it needs no detecting."""
+        if not (self.layout.header and head.startswith(self.preamble)):
+            return False
+        return not _MAY_BE_RULE.match(head, len(self.preamble))
+
+
+def split_row(text: bytes, separator: str) -> Row:
+    """The cells of one row."""
+    return next(iter(_split([text.decode(errors="replace")], separator)[0]), [])
+
+
+def _split(lines: list[str], separator: str) -> tuple[list[Row], list[int]]:
+    """Returns the rows, and how many lines precede each of them and the end."""
+    if separator == " ":
+        lines = [line.removeprefix("# ") for line in lines]  # The header of `np.savetxt`.
+    cleaned = (line.removeprefix("\ufeff").replace("\r", " ").rstrip(" ") + "\n" for line in lines)
+    reader = csv.reader(cleaned, delimiter=separator, skipinitialspace=True)
+    rows, starts = [], [0]
+    usual_limit = csv.field_size_limit(max(sum(map(len, lines)), csv.field_size_limit()))
+    try:
+        with contextlib.suppress(csv.Error):  # The rows above a malformed one are sample enough.
+            for cells in reader:
+                rows.append(as_row(cells))
+                starts.append(reader.line_num)
+    finally:
+        csv.field_size_limit(usual_limit)
+    return rows, starts
+
+
+def detect_dialect(
+    head: bytes, path: str, options: TableOptions, selection: ColumnChoice
+) -> Dialect:
+    """Works on the first lines of a file, in UTF-8."""
+    skipped = 0 if isinstance(options.header, bool) else options.header or 0
+    raw = head.split(b"\n", skipped + HEAD_ROWS)[:-1]
+    lines = _sample(raw[skipped:])
+    if not any(map(str.strip, lines)):
+        below = f" below its first {skipped} lines" if skipped else ""
+        raise DataError(f"{path}: the file is empty{below}. Remove it, or check what wrote it.")
+    ranked = []
+    for separator in [options.separator] if options.separator else _candidates(lines, options):
+        rows, starts = _split(lines, separator)
+        if any(rows):
+            layout = find_layout(rows, options.header, selection)
+            preamble = b"".join(line + b"\n" for line in raw[: skipped + starts[layout.start]])
+            dialect = Dialect(separator, layout, preamble, skipped + starts[layout.top] + 1)
+            ranked.append((_merit(dialect, rows, lines), dialect))
+    if not ranked:
+        raise DataError(f"{path}: the file has no header and no rows. Check what wrote it.")
+    return max(ranked, key=lambda pair: pair[0])[1]
+
+
+def _sample(raw: list[bytes]) -> list[str]:
+    lines: list[str] = []
+    size = 0
+    for line in raw:
+        size += len(line)
+        if size > _SAMPLE_BYTES and len(lines) >= 8:
+            break
+        lines.append(line.decode(errors="replace"))
+    return lines
+
+
+def _candidates(lines: list[str], options: TableOptions) -> list[str]:
+    filled = [line.strip() for line in lines if line.strip()]
+    found = [separator for separator in "\t;|," if any(separator in line for line in lines)]
+    if found == [","] and _are_comma_numbers(filled, options):
+        return [NO_SEPARATOR]
+    if not found and _are_spaced_numbers(filled):
+        return [" ", NO_SEPARATOR]
+    return [*found, NO_SEPARATOR]
+
+
+def _are_comma_numbers(lines: list[str], options: TableOptions) -> bool:
+    """Whether this is one column with decimal commas. Without a name it could as well be two."""
+    is_named = not _COMMA_NUMBER.fullmatch(lines[0]) and "," not in lines[0]
+    return (is_named or options.decimal == ",") and all(
+        map(_COMMA_NUMBER.fullmatch, lines[is_named:])
+    )
+
+
+def _are_spaced_numbers(lines: list[str]) -> bool:
+    """Whether this is a table of numbers with spaces between them, as `np.savetxt` writes."""
+    return (
+        len({len(line.removeprefix("# ").split()) for line in lines}) == 1
+        and all(map(_SPACED_NUMBERS.fullmatch, lines[1:]))
+        and not all(map(_GROUPED_NUMBER.fullmatch, lines[1:]))
+    )
+
+
+def _merit(dialect: Dialect, rows: list[Row], lines: list[str]) -> tuple[int, int]:
+    """Ranks a way to read the sample: by the names that it finds, then by the rows that fit."""
+    layout = dialect.layout
+    if dialect.separator == NO_SEPARATOR:
+        return layout.matches, 0
+    width = len(layout.names)
+    table = [row for row in rows[layout.top :] if row]
+    fitting = sum(1 < len(row) <= width for row in table)
+    if width == 1:  # A table only if the header has a separator too: "a," above "1,".
+        padded = layout.top < len(lines) and dialect.separator in lines[layout.top]
+        return (layout.matches, 1) if padded else (-1, 0)
+    # Text that merely holds commas would pass for a title above a ragged table.
+    has_title = any(rows[: layout.top])
+    is_ragged = sum(len(row) > 1 for row in table) < _CONSISTENT * len(table)
+    if has_title and not layout.matches and (is_ragged or len(table) == 1):
+        return -1, 0
+    return layout.matches, fitting

@@ -1,0 +1,1 @@
+"""Finding, opening, unpacking and decoding files."""

@@ -1,0 +1,213 @@
+"""Finds and opens files: local ones directly, others through `tf.io.gfile`."""
+
+import contextlib
+import glob
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO, Literal
+
+from keras_datamodule import progress
+from keras_datamodule.errors import DataError, NoSuchFileError
+from keras_datamodule.readers.files.checksums import is_tfrecord
+from keras_datamodule.readers.limits import Limits
+
+Compression = Literal["gzip", "zlib"] | None
+
+_BLOCK = 1 << 20
+_HEAD = 4096
+
+
+class BrokenStreamError(DataError):
+    """A compressed file ends early or is corrupt. What was read before it is good."""
+
+
+def is_remote(path: str) -> bool:
+    """Whether `path` has a scheme, so that only `tf.io.gfile` can open it."""
+    return "://" in path
+
+
+def gfile() -> Any:
+    """`tf.io.gfile`, imported on first use: local files need no TensorFlow."""
+    import tensorflow as tf
+
+    return tf.io.gfile
+
+
+def is_file(path: str) -> bool:
+    """Whether `path` exists and is not a folder."""
+    if is_remote(path):
+        return bool(gfile().exists(path) and not gfile().isdir(path))
+    return os.path.isfile(path)
+
+
+def find_files(pattern: str) -> list[str]:
+    """Lists a file, a folder's files or a glob's matches, sorted. Never returns none."""
+    if not pattern:
+        raise DataError("A source's path is empty. Give a file, a folder or a glob.")
+    pattern = pattern if is_remote(pattern) else os.path.expanduser(pattern)
+    if is_file(pattern):  # First, because "x[1].csv" is a fine name for a file.
+        return [pattern]
+    if _is_folder(pattern):
+        matches = [pattern]
+    elif is_remote(pattern):
+        matches = gfile().glob(pattern)
+    else:
+        matches = glob.glob(pattern, recursive=True)
+    found = {file for match in matches for file in _files_under(match)}
+    if found:
+        return sorted(found)
+    if matches:
+        raise DataError(f"{pattern}: the folder holds no data files. Check the path.")
+    what = "no file matches this pattern" if glob.has_magic(pattern) else "no such file or folder"
+    raise NoSuchFileError(f"{pattern}: {what}. Check the path.")
+
+
+def _is_folder(path: str) -> bool:
+    return bool(gfile().isdir(path)) if is_remote(path) else os.path.isdir(path)
+
+
+def _files_under(path: str) -> Iterator[str]:
+    if not _is_folder(path):
+        yield path
+        return
+    for name in gfile().listdir(path) if is_remote(path) else os.listdir(path):
+        if not name.startswith((".", "_", "~$")):  # .DS_Store, _SUCCESS, Excel's lock files
+            yield from _files_under(os.path.join(path, name.rstrip("/")))
+
+
+def unpacked_name(path: str) -> str:
+    """`path` without the suffix that compressing added to it."""
+    stem, suffix = os.path.splitext(path)
+    return stem if suffix.lower() in (".gz", ".gzip", ".z", ".zz", ".zlib") else path
+
+
+def file_size(path: str) -> int:
+    """The size on disk, in bytes."""
+    return int(gfile().stat(path).length) if is_remote(path) else os.path.getsize(path)
+
+
+def stamp(path: str) -> list[int]:
+    """Numbers that change when the file does, at a cost that doesn't grow with its size.
+
+    The change time catches an edit that kept the size and restored the modification time. The
+    checksum of the first 64 kB catches a small file rewritten within the clock's resolution.
+    """
+    with open_raw(path) as file:
+        checksum = zlib.crc32(file.read(64 << 10))
+    if is_remote(path):
+        remote = gfile().stat(path)
+        return [remote.length, remote.mtime_nsec, checksum]
+    local = os.stat(path)
+    return [local.st_size, local.st_mtime_ns, local.st_ctime_ns, checksum]
+
+
+def open_raw(path: str) -> BinaryIO:
+    """Opens the bytes as they are on disk."""
+    if is_remote(path):
+        if not is_file(path):
+            raise NoSuchFileError(f"{path}: no such file. Check the path.")
+        return gfile().GFile(path, "rb")
+    try:
+        return open(path, "rb")
+    except OSError as error:
+        raise DataError(f"{path}: can't be opened ({error.strerror}). Check the file.") from error
+
+
+def compression_of(path: str) -> Compression:
+    """Detects gzip and zlib by content."""
+    with open_raw(path) as file:
+        return _detect(file.read(_HEAD))
+
+
+def _detect(head: bytes) -> Compression:
+    if is_tfrecord(head):  # A record's length can spell either magic number.
+        return None
+    if head.startswith(b"\x1f\x8b\x08"):
+        return "gzip"
+    if len(head) < 8 or head[0] & 0x8F != 8 or int.from_bytes(head[:2]) % 31:
+        return None
+    if head[0] == 0x78 and head[1] in b"\x01\x9c\xda":  # The usual headers, which no text has.
+        return "zlib"
+    # Text can pass zlib's two-byte check: "80", "x^", "hb". It won't also inflate.
+    inflater = zlib.decompressobj()
+    try:
+        inflated = inflater.decompress(head)
+    except zlib.error:
+        return None
+    return "zlib" if inflater.eof or (inflated and len(head) == _HEAD) else None
+
+
+def read_blocks(path: str, limits: Limits) -> Iterator[bytes]:
+    """Yields a file's content, unpacked, about a megabyte at a time."""
+    with open_raw(path) as file:
+        head = file.read(_HEAD)
+        blocks = _raw_blocks(head, file)
+        if _detect(head) is None:
+            yield from blocks
+            return
+        packed, unpacked = file_size(path), 0
+        for block in _inflate(blocks, path):
+            unpacked += len(block)
+            limits.check_expansion(path, packed, unpacked)
+            yield block
+
+
+def read_head(path: str, size: int = 64 << 10) -> bytes:
+    """The start of a file's unpacked content, for telling formats apart."""
+    with open_raw(path) as file:
+        head = file.read(max(size, _HEAD))
+    if _detect(head[:_HEAD]) is None:
+        return head[:size]
+    unpacked = io.BytesIO()
+    with contextlib.suppress(BrokenStreamError):  # The reader proper reports it, with the place.
+        for block in _inflate(iter([head]), path):
+            if unpacked.write(block) and unpacked.tell() >= size:
+                break
+    return unpacked.getvalue()[:size]
+
+
+def _raw_blocks(head: bytes, file: BinaryIO) -> Iterator[bytes]:
+    block = head + file.read(_BLOCK - len(head))
+    while block:
+        progress.advance(len(block))
+        yield block
+        block = file.read(_BLOCK)
+
+
+def _inflate(blocks: Iterator[bytes], path: str) -> Iterator[bytes]:
+    either_header = 32 + zlib.MAX_WBITS
+    inflater = zlib.decompressobj(either_header)
+    try:
+        for block in blocks:
+            while block:
+                if inflater.eof:  # `cat a.gz b.gz` is a valid gzip file, and so is one padded out.
+                    if not (block := block.lstrip(b"\0")):
+                        break
+                    inflater = zlib.decompressobj(either_header)
+                before = inflater.copy()
+                if unpacked := inflater.decompress(block, _BLOCK):
+                    yield unpacked
+                block = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+        if unpacked := inflater.flush():
+            yield unpacked
+    except zlib.error as error:
+        yield from _salvage(before, block)
+        raise BrokenStreamError(
+            f"{path}: the compressed data is corrupt ({error}). Copy or write the file again."
+        ) from error
+    if not inflater.eof:
+        raise BrokenStreamError(
+            f"{path}: the compressed data is cut short. Copy or write the file again."
+        )
+
+
+def _salvage(inflater: Any, block: bytes) -> Iterator[bytes]:
+    """zlib discards a call's output when it meets damage. Byte by byte, it gives all before it."""
+    unpacked = bytearray()
+    with contextlib.suppress(zlib.error):
+        for place in range(len(block)):
+            unpacked += inflater.decompress(block[place : place + 1])
+    if unpacked:
+        yield bytes(unpacked)

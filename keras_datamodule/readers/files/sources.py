@@ -1,0 +1,158 @@
+"""What users pass as `train`, `eval`, `test` or `predict`, resolved to files or data."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from keras_datamodule import checks
+from keras_datamodule.errors import DataError, quote
+from keras_datamodule.readers.files.access import find_files, is_file, is_remote
+
+
+class Mixture:
+    """Several sources as one `train`, sampled by weight and interleaved evenly.
+
+    Args:
+        sources: A list of sources with the same columns.
+        weights: Each source's share of the examples seen. By default, its share of all examples.
+        epoch_size: Examples in an epoch. By default, as many as the sources hold together.
+
+    Example:
+        >>> kdm.RecordDataModule(kdm.Mixture(["old.csv", "new.csv"], [1, 3]), label="y")
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[Any],
+        weights: Sequence[float] | None = None,
+        epoch_size: int | None = None,
+    ) -> None:
+        if not isinstance(sources, list | tuple) or not sources:
+            raise ValueError(checks.expected("sources", "a list of sources", sources))
+        for source in sources:
+            check_source("sources", source)
+        if weights is not None and not (
+            isinstance(weights, list | tuple | np.ndarray)
+            and len(weights) == len(sources)
+            and all(checks.is_number(weight) and weight >= 0 for weight in weights)
+            and sum(weights) > 0
+        ):
+            what = f"{len(sources)} numbers, none negative and not all 0"
+            raise ValueError(checks.expected("weights", what, weights))
+        self.sources = list(sources)
+        self.weights = None if weights is None else [float(weight) for weight in weights]
+        self.epoch_size = checks.optional_integer("epoch_size", epoch_size)
+
+    def __repr__(self) -> str:
+        return f"Mixture({self.sources!r}, weights={self.weights}, epoch_size={self.epoch_size})"
+
+
+@dataclass(frozen=True)
+class LineFiles:
+    """A dict source's column that lives in files, one value per line."""
+
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One resolved source: `files`, or else `data`.
+
+    Attributes:
+        name: What errors call it when there is no file to name: "train", or "train[1]".
+        files: In reading order.
+        data: An array, a frame, a `tf.data.Dataset`, or a dict of columns and `LineFiles`.
+        index: Its place in a mixture, for `Chunk.at`.
+    """
+
+    name: str
+    files: tuple[str, ...] = ()
+    data: Any = None
+    index: int = 0
+
+    @property
+    def paths(self) -> list[str]:
+        """Every file that reading this source opens."""
+        columns = self.data.values() if isinstance(self.data, dict) else ()
+        aligned = [column.paths for column in columns if isinstance(column, LineFiles)]
+        return [*self.files, *(path for paths in aligned for path in paths)]
+
+    def __str__(self) -> str:
+        first, *others = self.paths or [self.name]
+        return f"{first} and {len(others)} more" if others else first
+
+
+def is_path(value: object) -> bool:
+    """Whether `value` is a `str` or a `Path`."""
+    return isinstance(value, str | os.PathLike)
+
+
+def is_paths(value: object) -> bool:
+    """Whether `value` names files: a path or a list of paths."""
+    return is_path(value) or (isinstance(value, list | tuple) and all(map(is_path, value)))
+
+
+def is_dataset(value: object) -> bool:
+    """Whether `value` is a `tf.data.Dataset`, without importing TensorFlow."""
+    return hasattr(value, "element_spec") and hasattr(value, "as_numpy_iterator")
+
+
+def check_source(name: str, source: Any) -> None:
+    """Refuses what can't be a source. Touches no file."""
+    is_data = isinstance(source, Mapping | pl.LazyFrame) or hasattr(source, "__array__")
+    if not (is_paths(source) or is_data or is_dataset(source)):
+        raise TypeError(
+            f"Expected `{name}` to be a path, a list of paths, an array, a frame, a dict of "
+            f"columns or a tf.data.Dataset. Received: {name}={quote(repr(source))}"
+        )
+
+
+def resolve(name: str, source: Any) -> list[Source]:
+    """Finds a source's files. A mixture gives one `Source` for each of its own."""
+    if isinstance(source, Mixture):
+        return [_resolve(f"{name}[{i}]", part, i) for i, part in enumerate(source.sources)]
+    return [_resolve(name, source, 0)]
+
+
+def _resolve(name: str, source: Any, index: int) -> Source:
+    check_source(name, source)
+    if is_paths(source):
+        return Source(name, files=_expand(name, source), index=index)
+    if isinstance(source, Mapping):
+        source = {key: _resolve_column(name, key, column) for key, column in source.items()}
+    return Source(name, data=source, index=index)
+
+
+def _expand(name: str, patterns: Any) -> tuple[str, ...]:
+    patterns = [patterns] if is_path(patterns) else patterns
+    if not patterns:
+        raise DataError(f"`{name}` is an empty list. Give it at least one file.")
+    return tuple(file for pattern in patterns for file in find_files(_as_text(pattern)))
+
+
+def _as_text(path: str | os.PathLike[str]) -> str:
+    text = os.fspath(path)
+    scheme, found, rest = text.partition(":/")
+    if found and not isinstance(path, str) and len(scheme) > 1 and scheme.isalnum():
+        return f"{scheme}://{rest}"  # `Path` folds the two slashes of a scheme into one.
+    return text
+
+
+def _resolve_column(name: str, key: str, column: Any) -> Any:
+    if is_path(column):
+        return LineFiles(_expand(name, column))
+    if not isinstance(column, list | tuple) or not column:
+        return column
+    if any(isinstance(item, os.PathLike) for item in column[:1]) and is_paths(column):
+        return LineFiles(_expand(name, column))
+    # Only local names are tried: a column of URLs is data, and must not cause a request.
+    if all(isinstance(item, str) and not is_remote(item) and is_file(item) for item in column):
+        raise DataError(
+            f"`{name}`, column {quote(key)}: every string in the list names a file, so it could "
+            "mean the files or the strings. Pass `Path`s for files, or a NumPy array for strings."
+        )
+    return column

@@ -1,0 +1,1 @@
+"""Sources that are not table files: arrays, frames, dicts and datasets."""

@@ -1,0 +1,221 @@
+"""Data that is already in memory, as Polars frames: arrays, dicts, and other libraries' frames."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from keras_datamodule.errors import DataError, quote
+from keras_datamodule.readers.matching import ColumnChoice, positional
+from keras_datamodule.readers.types.cells import holds_decimals
+
+_FAILURES = (TypeError, ValueError, OverflowError, RuntimeError, pl.exceptions.PolarsError)
+
+
+def to_frame(data: Any, name: str) -> pl.DataFrame:
+    """Converts an array, a dict of columns, or a pandas or Polars frame. Errors call it `name`.
+
+    The columns of a plain array are `column_0`, `column_1` and so on. A dict or a struct inside
+    `data` gives columns named `outer.inner`.
+    """
+    return to_frame_with_cells(data, name)[0]
+
+
+def to_frame_with_cells(
+    data: Any, name: str, selection: ColumnChoice | None = None
+) -> tuple[pl.DataFrame, set[str]]:
+    """Also names the columns whose text may be numbers, such as those that mix the two."""
+    named = list(_columns(data, name))
+    kept = selection.match([key for key, _ in named], name) if selection else None
+    columns = []
+    cells = set()
+    for key, values in named:
+        if kept is not None and key not in kept:
+            continue
+        try:
+            series, is_mixed = _to_series(values)
+        except _FAILURES as error:
+            raise DataError(
+                f"{name}, column {quote(key)}: can't be read ({str(error).splitlines()[0]}). "
+                "Give it one number, string, time or list for each row, all of one kind."
+            ) from error
+        columns.append(series.alias(kept[key] if kept else key))
+        if is_mixed or holds_decimals(series):
+            cells.add(columns[-1].name)
+    _check_lengths(name, {values.name: len(values) for values in columns})
+    return _simple_frame(columns, name), cells
+
+
+def _check_lengths(name: str, lengths: Mapping[str, int]) -> None:
+    """Refuses columns of unequal length, with both counts."""
+    first = next(iter(lengths), "")
+    for key, length in lengths.items():
+        if length != lengths[first]:
+            raise DataError(
+                f"{name}: column {quote(first)} has {lengths[first]} values, but column "
+                f"{quote(key)} has {length}. Give every column one value for each row."
+            )
+
+
+def normalize(frame: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Spreads structs over columns, and replaces the dtypes that nothing downstream knows."""
+    if all(_simple(dtype) == dtype and dtype != pl.Struct for dtype in frame.dtypes):
+        return frame
+    return _simple_frame(frame.get_columns(), name)
+
+
+def _simple_frame(given: list[pl.Series], name: str) -> pl.DataFrame:
+    columns: dict[str, pl.Series] = {}
+    for values in given:
+        for leaf in _leaves(values):
+            if leaf.name in columns:
+                raise DataError(
+                    f"{name}: two columns have the duplicate name {quote(leaf.name)}. Rename one."
+                )
+            columns[leaf.name] = leaf
+    return pl.DataFrame(columns)
+
+
+def _leaves(values: pl.Series) -> Iterator[pl.Series]:
+    if values.dtype == pl.Struct:
+        for inner in values.struct.unnest():
+            yield from _leaves(inner.alias(f"{values.name}.{inner.name}"))
+    else:
+        dtype = _simple(values.dtype)
+        yield values if dtype == values.dtype else values.cast(dtype)
+
+
+def _simple(dtype: Any) -> Any:
+    if isinstance(dtype, pl.List):
+        return pl.List(_simple(dtype.inner))
+    if isinstance(dtype, pl.Array):
+        return pl.Array(_simple(dtype.inner), dtype.size)
+    if dtype in (pl.Categorical, pl.Enum):
+        return pl.String
+    return pl.Float64 if dtype == pl.Decimal else pl.Float32 if dtype == pl.Float16 else dtype
+
+
+def _columns(data: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(data, pl.LazyFrame):
+        data = data.collect()
+    if isinstance(data, pl.DataFrame):
+        yield from normalize(data, name).to_dict().items()
+    elif isinstance(data, pl.Series):
+        yield data.name or positional(0), data
+    elif isinstance(data, Mapping):
+        for key, values in data.items():
+            if isinstance(values, Mapping):
+                yield from ((f"{key}.{inner}", leaf) for inner, leaf in _columns(values, name))
+            else:
+                yield str(key), values
+    elif hasattr(data, "iloc"):
+        yield from _pandas_columns(data if data.ndim == 2 else data.to_frame())
+    else:
+        array = np.asanyarray(data)
+        if array.dtype.names:
+            yield from ((key, array[key]) for key in array.dtype.names)
+        elif array.ndim == 2:
+            yield from ((positional(i), values) for i, values in enumerate(np.asanyarray(array).T))
+        else:
+            yield positional(0), array
+
+
+def _pandas_columns(frame: Any) -> Iterator[tuple[str, Any]]:
+    """An index is data if it has a name or holds times. Otherwise it only numbers the rows."""
+    for level, key in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        holds_times = values.dtype.kind == "M" or str(values.dtype).startswith("period")
+        if key is not None or holds_times:
+            key = "index" if key is None else key
+            if key not in frame.columns:
+                yield str(key), values.to_series()
+    for key, values in frame.items():
+        yield positional(key) if isinstance(key, int) else str(key), values
+
+
+def _to_series(values: Any) -> tuple[pl.Series, bool]:
+    if isinstance(values, pl.Series) and values.dtype != pl.Object:
+        return values, False
+    if hasattr(values, "iloc") and values.ndim == 1:
+        return _from_pandas(values)
+    if isinstance(values, list | tuple | range | pl.Series):
+        return _from_objects(list(values))
+    if isinstance(values, np.ma.MaskedArray):
+        return _from_objects(values.tolist())
+    if hasattr(values, "to_list") and not hasattr(values, "dtype"):
+        return _from_objects(values.to_list())
+    array = np.asarray(values.numpy() if hasattr(values, "numpy") else values)
+    if not array.ndim:
+        raise TypeError(f"it is a single {type(values).__name__}")
+    if array.dtype.kind in "OST" or (array.dtype.kind == "U" and array.ndim > 1):
+        return _from_objects(array.tolist())
+    if array.dtype.kind not in "biufmMU":
+        raise TypeError(f"its type is {array.dtype}")
+    if array.dtype.kind in "mM" and np.datetime_data(array.dtype)[0] not in ("ms", "us", "ns"):
+        is_date = array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in "YMWD"
+        array = array.astype(f"{array.dtype.kind}8[{'D' if is_date else 'us'}]")
+    return pl.Series(np.ascontiguousarray(array, array.dtype.newbyteorder("="))), False
+
+
+def _from_pandas(values: Any) -> tuple[pl.Series, bool]:
+    """Goes through NumPy, as Polars' own conversion needs pyarrow."""
+    if str(values.dtype).startswith("period"):
+        values = values.dt.to_timestamp()
+    if zone := getattr(values.dtype, "tz", None):
+        instants, _ = _to_series(values.dt.tz_convert(None).to_numpy())
+        in_utc = instants.dt.replace_time_zone("UTC")
+        return in_utc.dt.convert_time_zone(getattr(zone, "key", None) or "UTC"), False
+    if isinstance(values.dtype, np.dtype) and values.dtype != object:
+        return _to_series(values.to_numpy())
+    return _from_objects(values.astype(object).where(values.notna(), None).tolist())
+
+
+def _from_objects(items: list[Any]) -> tuple[pl.Series, bool]:
+    kinds = set(map(type, items)) - {type(None)}
+    if any(issubclass(kind, np.generic) for kind in kinds):
+        if len(kinds) == 1 and None not in items and np.datetime64 in kinds:
+            return _to_series(np.array(items))
+        return _from_objects([x.item() if isinstance(x, np.generic) else x for x in items])
+    if kinds & {list, tuple, np.ndarray}:
+        return _from_lists(items), False
+    if float in kinds and not kinds <= {int, float, bool}:  # NaN is how pandas spells missing.
+        items = [None if item != item else item for item in items]
+        kinds = set(map(type, items)) - {type(None)}
+    if str in kinds and len(kinds) > 1:
+        return pl.Series([None if item is None else str(item) for item in items]), True
+    if kinds == {dict}:
+        return pl.from_dicts(
+            [item or {} for item in items], infer_schema_length=None
+        ).to_struct(), False
+    values = pl.Series(items, dtype=pl.Float64 if float in kinds else None)
+    if values.dtype == pl.Object:
+        raise TypeError(f"it holds a {kinds.pop().__name__}")
+    return values, False
+
+
+def _from_lists(rows: list[Any]) -> pl.Series:
+    """Types all the values together: row by row, `[1]` would make an integer of a later 2.5."""
+    present = [
+        row for row in rows if row is not None and not (isinstance(row, float) and row != row)
+    ]
+    if not all(isinstance(row, list | tuple | np.ndarray) for row in present):
+        raise TypeError("some rows hold a list and others a single value")
+    if all(isinstance(row, np.ndarray) for row in present):
+        flat, is_mixed = _to_series(np.concatenate([row for row in present if len(row)] or [[]]))
+    else:
+        flat, is_mixed = _from_objects([value for row in present for value in row])
+    if is_mixed:
+        raise TypeError("its lists hold both numbers and strings")
+    lengths = pl.Series([len(row) if hasattr(row, "__len__") else None for row in rows])
+    if len(present) == len(rows) and lengths.n_unique() == 1 and len(flat):
+        shape = (len(rows), lengths[0], *getattr(flat.dtype, "shape", ()))
+        if not isinstance(flat.dtype, pl.List | pl.Struct):
+            return flat.reshape(shape)
+    owners = np.repeat(np.arange(len(rows)), lengths.fill_null(0).to_numpy())
+    grouped = pl.DataFrame({"row": owners, "values": flat}).group_by("row").agg("values")
+    joined = pl.DataFrame({"row": np.arange(len(rows)), "length": lengths}).join(
+        grouped, on="row", how="left", maintain_order="left"
+    )
+    empty = pl.lit([], pl.List(flat.dtype))
+    return joined.select(pl.when(pl.col("length") == 0).then(empty).otherwise("values")).to_series()

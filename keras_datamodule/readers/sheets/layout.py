@@ -1,0 +1,229 @@
+"""Finds a table among the rows of a file or a sheet: below a title, with or without a header.
+
+Rows are lists of stripped cells, without the empty ones at their end.
+"""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from keras_datamodule.readers.matching import ColumnChoice, fold, positional
+from keras_datamodule.readers.reading import Reading
+from keras_datamodule.readers.types.cells import NO_NUMBER
+
+Row = list[str]
+
+HEAD_ROWS = 300
+
+_NUMBER = re.compile(r"[-+\u2212]?[.,]?[0-9][0-9.,'\s]*([eE][-+]?[0-9]+)?")
+_TIME = re.compile(r"[0-9]+[-/:][0-9][-+0-9/:.\sTZ]*")
+_POSITIONAL = re.compile(r"column_[0-9]+")
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    """Where a table starts, and what its columns are called.
+
+    Attributes:
+        names: None for a column that has no name and no data: a blank one, or row numbers.
+        header: The cells of the header row, if there is one.
+        top: The index of the header row, or else of the first row of data.
+        matches: How many of the header's names were asked for.
+        is_ruled: Whether a row of dashes underlines the header, as SQL clients print it.
+    """
+
+    names: tuple[str | None, ...]
+    header: tuple[str, ...] | None
+    top: int
+    matches: int = 0
+    is_ruled: bool = False
+
+    @property
+    def start(self) -> int:
+        """The index of the first row of data."""
+        return self.top + (self.header is not None) + self.is_ruled
+
+    def keep(self, selection: ColumnChoice, where: str) -> dict[int, str]:
+        """The positions of the selected columns, and their names."""
+        kept = selection.match([name for name in self.names if name is not None], where)
+        return {i: kept[name] for i, name in enumerate(self.names) if name in kept}
+
+    def report(self, line: int, reading: Reading) -> None:
+        """Notes what was detected. `line` is that of the row `top`."""
+        if reading.options.header is None or reading.options.header is True:
+            reading.detect("header", f"line {line}" if self.header else "none")
+        if self.is_ruled:
+            reading.detect("rule of dashes, left out", f"line {line + 1}")
+        if not self.header and line > 1:
+            reading.detect("first row", f"line {line}")
+
+
+def as_row(cells: Iterable[str | None]) -> Row:
+    """Strips cells, and drops the empty ones at the end."""
+    row = [(cell or "").strip() for cell in cells]
+    while row and not row[-1]:
+        row.pop()
+    return row
+
+
+def find_layout(
+    rows: Sequence[Row], header: bool | int | None, selection: ColumnChoice
+) -> TableLayout:
+    """Works on a file's first rows, of which at least one is not empty.
+
+    If `header` is a number, the rows above the header are gone already.
+    """
+    filled = [i for i, row in enumerate(rows) if row]
+    if header is not None and not isinstance(header, bool):
+        return _with_header(rows, filled[0], selection)
+    top = _widest_top(rows, filled)
+    if header is not False and (named := _named_row(rows, filled, top, selection)) is not None:
+        return _with_header(rows, named, selection)
+    verdict = _is_header(rows[top], _below(rows, top))
+    above = rows[top - 1] if top else []
+    by_position = any(map(_POSITIONAL.fullmatch, selection.columns))
+    if header is not False:
+        if not verdict and count_filled(above) > 1 and not any(map(kind_of, above)):
+            return _with_header(rows, top - 1, selection)  # Its rows have too many cells.
+        if header or verdict or (verdict is None and not by_position):
+            return _with_header(rows, top, selection)
+    top = next(
+        i for i in filled if i == top or count_filled(rows[i]) > 1 or any(map(kind_of, rows[i]))
+    )
+    width = max(len(rows[top]), _usual_width(rows[top:]))
+    return TableLayout(tuple(map(positional, range(width))), None, top)
+
+
+def count_filled(row: Row) -> int:
+    """How many cells of a row hold something."""
+    return len(row) - row.count("")
+
+
+def _below(rows: Sequence[Row], top: int) -> list[Row]:
+    return [row for row in rows[top + 1 : top + 31] if row and row != rows[top]]
+
+
+def _usual_width(rows: Iterable[Row]) -> int:
+    widths = Counter(len(row) for row in rows if count_filled(row) > 1)
+    return max(widths, key=lambda width: (widths[width], width), default=1)
+
+
+def _widest_top(rows: Sequence[Row], filled: list[int]) -> int:
+    """The first row that is as wide as the table, and that no better header follows."""
+    filled = [i for i in filled if not re.match("#.", rows[i][0])] or filled
+    width = _usual_width(rows[i] for i in filled)
+    wide = [i for i in filled if len(rows[i]) >= width] or filled
+    if width > 2:  # A title may stand in any column.
+        wide = [i for i in wide if count_filled(rows[i]) > 1]
+    for top, after in itertools.pairwise(wide):
+        title, names, below = rows[top], rows[after], _below(rows, after)
+        if any(map(kind_of, names)) or not _is_header(names, below):
+            return top
+        # Words above numbers, but right below a header they are units, or a faulty row.
+        stands_apart = not rows[after - 1] or count_filled(names) > count_filled(title) + (
+            not title[0]
+        )
+        is_sentence = not kind_of(title[0]) and any(map(kind_of, title))  # "Sales, 2020"
+        names_times = all(names) and "time" in map(kind_of, below[0])
+        if not (stands_apart or is_sentence or names_times):
+            return top
+    return wide[-1]
+
+
+def _needed(selection: ColumnChoice) -> list[str]:
+    return [name for name in selection.columns if not _POSITIONAL.fullmatch(name)]
+
+
+def _matches(row: Row, selection: ColumnChoice) -> int:
+    """How many known names a row holds, if it holds all those that a header must."""
+    names = set(map(fold, row))
+    needed = _needed(selection)
+    if not all(fold(name) in names for name in needed):
+        return 0
+    found = len(names & selection.folded)
+    return found if needed or 2 * found >= count_filled(row) else 0
+
+
+def _named_row(
+    rows: Sequence[Row], filled: list[int], top: int, selection: ColumnChoice
+) -> int | None:
+    """The header, if it can be told by the names that were asked for."""
+    if not selection.folded:
+        return None
+    candidates = [i for i in filled if i <= top]
+    if _needed(selection) and not _matches(rows[top], selection):
+        # Further down, a name counts only where a table starts. Elsewhere it is a cell of data.
+        widths: Counter[int] = Counter()
+        for i in filled[len(candidates) :]:
+            widths[len(rows[i])] += 1
+            if widths[len(rows[i])] == 1 or not rows[i - 1]:
+                candidates.append(i)
+    ranked = [(_matches(rows[i], selection), i == top, -i) for i in candidates]
+    found, _, place = max(ranked, default=(0, False, 0))
+    return -place if found else None
+
+
+def kind_of(cell: str) -> str | None:
+    """Whether a cell looks like a "number" or a "time". None for words."""
+    return "number" if _NUMBER.fullmatch(cell) else "time" if _TIME.fullmatch(cell) else None
+
+
+def _is_header(first: Row, below: list[Row]) -> bool | None:
+    """Whether `first` differs in kind from the rows below it. None if all are words."""
+    differing = alike = 0
+    recurs = False
+    for i, cell in enumerate(first):
+        column = [row[i] for row in below if i < len(row)]
+        column = [other for other in column if other and other.lower() not in NO_NUMBER]
+        if not cell or cell.lower() in NO_NUMBER:
+            continue
+        usual = Counter(map(kind_of, column or [cell])).most_common(1)[0][0]
+        differing += usual is not None and kind_of(cell) != usual
+        alike += usual is not None and kind_of(cell) == usual
+        recurs |= cell in column
+    if differing > alike:
+        return True
+    if not alike:
+        return False if recurs else None
+    # Names can be numbers that count up: years, sensors, or the 0, 1, 2 that pandas writes.
+    counted = [cell for cell in first if kind_of(cell)]
+    if len(counted) < 2 or not all(cell.isascii() and cell.isdigit() for cell in counted):
+        return False
+    if len(counted[0]) > 9 or counted != [str(int(counted[0]) + i) for i in range(len(counted))]:
+        return False
+    all_fractions = all("." in cell for row in below for cell in row[1:] if kind_of(cell))
+    is_years = 1900 <= int(counted[0]) <= 2100 and not kind_of(first[0])
+    return bool(differing or is_years or (counted[0] == "0" and below and all_fractions))
+
+
+def _with_header(rows: Sequence[Row], top: int, selection: ColumnChoice) -> TableLayout:
+    header, below = rows[top], [row for row in rows[top + 1 :] if row]
+    names: list[str | None] = []
+    for i, name in enumerate(header):
+        if not name:
+            cells = [row[i] for row in below if i < len(row) and row[i]]
+            numbers_rows = i == 0 and all(cell.isdigit() for cell in cells)
+            is_unused = numbers_rows or not cells
+            names.append(
+                None if is_unused and positional(i) not in selection.asked else positional(i)
+            )
+        else:
+            names.append(name)
+    if header[0].startswith("# ") and header[0] not in selection.spellings:  # np.savetxt
+        names[0] = header[0][2:] if fold(header[0][2:]) in selection.folded else names[0]
+    is_ruled = _is_ruled(header, rows[top + 1 :])
+    return TableLayout(tuple(names), tuple(header), top, _matches(header, selection), is_ruled)
+
+
+def _is_ruled(header: Row, below: Sequence[Row]) -> bool:
+    """Dashes also spell a missing value or a sign. Those are short, or recur further down."""
+    if len(header) < 2 or not below:
+        return False
+    rule, cells = below[0], {cell for row in below[1:] for cell in row}
+    if len(rule) == 1:
+        return bool(re.fullmatch(r"-{3,}(\+-{3,})+", rule[0]))
+    lengths = list(map(len, rule))
+    is_long = lengths == list(map(len, header)) or max(lengths, default=0) > 4
+    return is_long and set("".join(rule)) == {"-"} and all(rule) and cells.isdisjoint(rule)

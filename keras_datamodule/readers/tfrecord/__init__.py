@@ -1,0 +1,1 @@
+"""TFRecord files, and the protocol buffers in them."""

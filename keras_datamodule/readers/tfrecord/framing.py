@@ -1,0 +1,197 @@
+"""TFRecord framing: files to chunks of serialised records, each with its number."""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from keras_datamodule.errors import DataError
+from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.files import access
+from keras_datamodule.readers.files.checksums import FOOTER, HEADER, find_corrupt, is_tfrecord
+from keras_datamodule.readers.reading import Reading
+
+RECORD = "record"
+
+_CHUNK_BYTES = 4 << 20
+_CHUNK_RECORDS = 1 << 16
+_LIKELY_HEADER = re.compile(rb"(?s)(?=.{4}\0{4}(?!\0{4}).{4})")
+_REMEDY = 'Copy or write the file again, or pass on_error="skip".'
+
+
+class RecordRun(NamedTuple):
+    """Consecutive good records, with the first one's number and its offset in the unpacked file."""
+
+    first: int
+    offset: int
+    records: list[bytes]
+
+
+def holds_records(path: str) -> bool:
+    """Whether a file, once unpacked, starts as a TFRecord file does."""
+    return is_tfrecord(access.read_head(path, HEADER))
+
+
+def read_records(
+    paths: Sequence[str],
+    reading: Reading,
+    source: int = 0,
+    scan: Callable[[str], Iterable[RecordRun]] | None = None,
+) -> Iterator[Chunk]:
+    """Yields the files' records in order, a few megabytes at a time, as the Binary column `RECORD`.
+
+    Small files share a chunk. An empty file among others is counted, since sharded writers leave
+    them. Files with no record between them are an error. `scan` reads a file in `Scanner`'s place.
+    """
+    origins: list[str] = []
+    numbers: list[np.ndarray] = []
+    waiting: list[bytes] = []
+    size = total = 0
+    for path in paths:
+        for first, _, records in scan(path) if scan else Scanner(path, reading):
+            origins.append(f"{path}, record")
+            numbers.append(np.arange(first, first + len(records)))
+            waiting += records
+            size += sum(map(len, records))
+            total += len(records)
+            if size >= _CHUNK_BYTES or len(waiting) >= _CHUNK_RECORDS:
+                yield _chunk(waiting, origins, numbers, source)
+                origins, numbers, waiting, size = [], [], [], 0
+    if waiting:
+        yield _chunk(waiting, origins, numbers, source)
+    if not total:
+        others = f" or in the {len(paths) - 1} other files" if len(paths) > 1 else ""
+        cause = reading.ledger.first_fault or "Check the path and the program that wrote it."
+        raise DataError(f"{paths[0]}: there are no records in this file{others}. {cause}")
+
+
+def _chunk(
+    records: list[bytes], origins: list[str], numbers: list[np.ndarray], source: int
+) -> Chunk:
+    frame = pl.Series(RECORD, records, pl.Binary).to_frame()
+    places = Chunk.at(frame, "", "", np.concatenate(numbers), source).places
+    runs = np.repeat(np.arange(len(origins)), [len(run) for run in numbers])
+    return Chunk(frame, places.with_columns(origin=pl.Series(origins).gather(runs)))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _span(header: bytes) -> int:
+    """The size of the record that starts with `header`, framing included; 0 if it is no header."""
+    if not is_tfrecord(header):
+        return 0
+    return HEADER + int.from_bytes(header[:8], "little") + FOOTER
+
+
+class Scanner:
+    """Iterates over one file's runs of good records.
+
+    Faults go to the ledger. If it skips them, reading goes on at the next sound header. A damaged
+    stretch counts as one record, since nothing says how many it held.
+    """
+
+    def __init__(self, path: str, reading: Reading) -> None:
+        self._path = path
+        self._reading = reading
+        self._blocks = access.read_blocks(path, reading.limits)
+        self._buffer = b""
+        self._passed = 0  # The bytes before the buffer.
+        self._at = 0
+        self._number = 1
+        self._broken_stream = False
+
+    def __iter__(self) -> Iterator[RecordRun]:
+        while self._have(1):
+            if problem := self._load_record():
+                self._fault(problem)
+                self._find_header()
+            else:
+                yield from self._runs_at_hand()
+        if self._broken_stream:
+            self._fault("the compressed data is cut short or corrupt")
+        elif self._number == 1:
+            self._reading.ledger.count("empty files", 1)
+
+    def _runs_at_hand(self) -> Iterator[RecordRun]:
+        """Passes the whole records in the buffer, and yields those between the corrupt ones."""
+        buffer, borders = self._buffer, self._borders()
+        records = [buffer[at + HEADER : end - FOOTER] for at, end in itertools.pairwise(borders)]
+        first = 0
+        for stop in [*find_corrupt(records, buffer, borders[1:]), len(records)]:
+            if first < stop:
+                yield RecordRun(self._number, self._passed + self._at, records[first:stop])
+                self._number += stop - first
+                self._at = borders[stop]
+            if stop < len(records):
+                self._fault("the record is corrupt (its checksum is wrong)")
+                self._pass_record(borders[stop + 1] - borders[stop])
+            first = stop + 1
+
+    def _have(self, size: int) -> bool:
+        """Reads on until `size` bytes are at hand, and says whether they are."""
+        missing = self._at + size - len(self._buffer)
+        if missing <= 0:
+            return True
+        parts = [self._buffer[self._at :]]
+        try:
+            while missing > 0 and (block := next(self._blocks, b"")):
+                parts.append(block)
+                missing -= len(block)
+        except access.BrokenStreamError:
+            self._broken_stream = True
+        self._passed += self._at
+        self._buffer, self._at = b"".join(parts), 0
+        return missing <= 0
+
+    def _span_at(self, offset: int) -> int:
+        return _span(self._buffer[self._at + offset : self._at + offset + HEADER])
+
+    def _load_record(self) -> str | None:
+        """Gets the whole of the next record at hand, or returns what is wrong with it."""
+        if self._have(HEADER):
+            if not (span := self._span_at(0)):
+                doubt = ", or this is not a TFRecord file" if self._number == 1 else ""
+                return f"the record's header is corrupt{doubt}"
+            if (size := span - HEADER - FOOTER) > self._reading.limits.record_bytes:
+                where = f"{self._path}, record {self._number}"
+                raise self._reading.limits.exceeded("record_bytes", where, f"has {size:,} bytes")
+            if self._have(span):
+                return None
+        self._broken_stream = False  # The same loss, which must not count twice.
+        return "the record is truncated: the file is cut short here"
+
+    def _borders(self) -> list[int]:
+        """Where the whole records at hand start and end, up to the first doubtful header."""
+        buffer, at, end = self._buffer, self._at, len(self._buffer)
+        longest = self._reading.limits.record_bytes + HEADER + FOOTER
+        borders = [at]
+        while 0 < (span := _span(buffer[at : at + HEADER])) <= longest and (at := at + span) <= end:
+            borders.append(at)
+        return borders
+
+    def _pass_record(self, span: int) -> None:
+        """Steps over a corrupt record. If it lost or gained bytes, its length is no guide."""
+        self._have(span + HEADER)
+        if self._span_at(span) or self._at + span == len(self._buffer):
+            self._at += span
+        else:
+            self._find_header()
+
+    def _find_header(self) -> None:
+        """Moves on, by at least a byte, to the next sound header or to the end."""
+        self._at += 1
+        while self._have(HEADER):
+            for match in _LIKELY_HEADER.finditer(self._buffer, self._at):
+                self._at = match.start()
+                if self._span_at(0):
+                    return
+            self._at = len(self._buffer) - HEADER + 1
+        self._at = len(self._buffer)
+
+    def _fault(self, problem: str) -> None:
+        error = DataError(f"{self._path}, record {self._number}: {problem}. {_REMEDY}")
+        self._reading.ledger.fault(error)
+        self._number += 1

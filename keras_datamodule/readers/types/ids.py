@@ -1,0 +1,23 @@
+"""Columns of ids: read as written, and given back in the type that joins to the source."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from keras_datamodule.readers.files.access import read_head
+from keras_datamodule.readers.files.sources import Source
+from keras_datamodule.readers.types.inference import ColumnType
+
+
+def id_types(names: Sequence[str], sources: Sequence[Source]) -> dict[str, ColumnType]:
+    """Ids in text files are kept as written. Other sources have types of their own."""
+    first = sources[0].paths[:1]
+    if not first or read_head(first[0], 4).startswith((b"PAR1", b"{")):
+        return {}
+    return dict.fromkeys(names, "id")
+
+
+def as_integers(ids: pl.Series) -> pl.Series:
+    """Ids that were read as written, as integers if that loses nothing, as it would for "007"."""
+    numbers = ids.cast(pl.Int64, strict=False)
+    return numbers if numbers.cast(pl.String).equals(ids) else ids
