@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_datamodule.compat.datasets import as_written, interleave
 from keras_datamodule.engine.arrays import offsets_of
 from keras_datamodule.engine.plan.order import Sampling
 from keras_datamodule.engine.plan.randomness import key_of
@@ -24,7 +25,6 @@ from keras_datamodule.engine.stream.spans import (
     size_of,
 )
 from keras_datamodule.engine.tfdata import sharding
-from keras_datamodule.engine.tfdata.fast_datasets import as_written, interleave
 from keras_datamodule.engine.tfdata.feed import pack, unpack
 
 _GROUP_RECORDS = 4096  # A thread parses this many at a time, which spreads the cost of starting.

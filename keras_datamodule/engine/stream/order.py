@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_datamodule.compat.datasets import as_written, scan
 from keras_datamodule.engine.stream.spans import Block, Dataset
-from keras_datamodule.engine.tfdata.fast_datasets import as_written, scan
 
 _WINDOW = 1024
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from keras_datamodule.engine.tfdata.fast_datasets import as_written, scan
+from keras_datamodule.compat.datasets import as_written, scan
 
 Dataset: TypeAlias = tf.data.Dataset
 Reader = Callable[[tf.Tensor], tf.data.Dataset]

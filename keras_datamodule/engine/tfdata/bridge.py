@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_datamodule.compat.datasets import as_written, flat_map
 from keras_datamodule.engine.arrays import SparseArray, bytes_of
 from keras_datamodule.engine.plan.examples import Examples, Selection, at
 from keras_datamodule.engine.plan.steps import Plan
 from keras_datamodule.engine.tfdata import blocks
 from keras_datamodule.engine.tfdata.exit_guard import GuardedFunction
-from keras_datamodule.engine.tfdata.fast_datasets import as_written, flat_map
 from keras_datamodule.engine.tfdata.feed import pack
 
 _BLOCK_BATCHES = 64  # A batch waits for its whole block.

@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_datamodule import checks
+from keras_datamodule.compat.datasets import as_written
 from keras_datamodule.engine.arrays import Batch
-from keras_datamodule.engine.tfdata.fast_datasets import as_written
 from keras_datamodule.engine.tfdata.feed import unpack
 from keras_datamodule.errors import quote, suggest
 

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
+from keras_datamodule.compat.datasets import fast_iterating, flat_map
 from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.engine.plan.randomness import key_of
-from keras_datamodule.engine.tfdata.fast_datasets import FastIterating, flat_map
 
 _FOREVER = 1 << 30  # Epochs.
 
@@ -176,7 +176,7 @@ class Tail:
         )
         if not self._needs_tuner(feed):  # Its bookkeeping slows every batch.
             options.autotune.enabled = False
-        return FastIterating(batches.with_options(options))
+        return fast_iterating(batches.with_options(options))
 
 
 def _lazily(make: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:

@@ -1,11 +1,14 @@
 import collections
 import gc
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_datamodule.engine.tfdata.fast_datasets import FastIterating, flat_map, interleave, scan
+from keras_datamodule.compat.datasets import fast_iterating, flat_map, interleave, scan
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -24,13 +27,13 @@ STRUCTURES = {
 @pytest.mark.parametrize("make", STRUCTURES.values(), ids=STRUCTURES)
 def test_a_loop_gets_what_the_stock_iterator_gives(make):
     stock = tf.data.Dataset.range(5).map(make)
-    ours = FastIterating(stock)
+    ours = fast_iterating(stock)
     assert repr(list(ours)) == repr(list(stock))  # Types, key order, shapes and values.
     assert (ours.element_spec, len(ours)) == (stock.element_spec, 5)
 
 
 def test_one_iterator_serves_python_and_graphs_in_turn():
-    iterator = iter(FastIterating(tf.data.Dataset.range(5).map(lambda i: {"x": i})))
+    iterator = iter(fast_iterating(tf.data.Dataset.range(5).map(lambda i: {"x": i})))
     taken = [
         next(iterator),
         tf.function(lambda given: next(given))(iterator),
@@ -43,7 +46,7 @@ def test_one_iterator_serves_python_and_graphs_in_turn():
 
 
 def test_a_loop_does_not_rebuild_the_structure_through_tensorflow(monkeypatch):
-    iterator = iter(FastIterating(tf.data.Dataset.range(3).map(lambda i: (i, i))))
+    iterator = iter(fast_iterating(tf.data.Dataset.range(3).map(lambda i: (i, i))))
     monkeypatch.setattr(type(iterator), "_next_internal", None)
     assert len(list(iterator)) == 3
 
@@ -51,13 +54,13 @@ def test_a_loop_does_not_rebuild_the_structure_through_tensorflow(monkeypatch):
 def test_a_failing_op_is_an_error_and_not_the_end():
     failing = tf.data.Dataset.from_tensor_slices(["1", "x"]).map(tf.strings.to_number)
     with pytest.raises(tf.errors.InvalidArgumentError):
-        list(FastIterating(failing))
+        list(fast_iterating(failing))
 
 
 def test_options_and_checkpoints_pass_through(tmp_path):
     options = tf.data.Options()
     options.deterministic = False
-    dataset = FastIterating(tf.data.Dataset.range(4).with_options(options))
+    dataset = fast_iterating(tf.data.Dataset.range(4).with_options(options))
     assert dataset.options().deterministic is False
     first, second = iter(dataset), iter(dataset)
     next(first)
@@ -100,3 +103,23 @@ def test_a_scan_with_a_growing_state_is_the_stock_scan():
     ours, stock = scan(numbers, first, step), numbers.scan(first, step)
     np.testing.assert_equal(list(ours.as_numpy_iterator()), list(stock.as_numpy_iterator()))
     assert (ours.element_spec, len(ours)) == (stock.element_spec, 4)
+
+
+@pytest.mark.slow
+def test_a_missing_private_name_gives_the_same_batches_on_stock_tf_data(tmp_path):
+    program = Path(__file__).with_name("hide_private_names.py")
+    run = subprocess.run([sys.executable, program, tmp_path], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert run.stdout.splitlines() == [
+        "nothing: quick ops, quick iterator, same batches",
+        "the module iterator_ops: quick ops, stock iterator, same batches",
+        "the module context: quick ops, stock iterator, same batches",
+        "the module execute: quick ops, stock iterator, same batches",
+        "OwnedIterator: quick ops, stock iterator, same batches",
+        "context: quick ops, stock iterator, same batches",
+        "execute: quick ops, stock iterator, same batches",
+        "the iterator's constructor: quick ops, stock iterator, same batches",
+        "_flat_structure: stock ops, quick iterator, same batches",
+        "_inputs: stock ops, stock iterator, same batches",
+        "the function attribute: stock ops, quick iterator, same batches",
+    ]

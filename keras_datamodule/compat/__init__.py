@@ -1,0 +1,1 @@
+"""Every private name of TensorFlow or Keras that the package touches, and every patch."""
