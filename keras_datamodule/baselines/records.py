@@ -1,7 +1,7 @@
 """A small network for any `RecordDataModule`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -16,12 +16,6 @@ from keras_datamodule.kinds.records.module import RecordDataModule
 
 _MOST_CLASSES = 20  # Whole numbers beyond this are more often amounts than class ids.
 _SAMPLED_BATCHES = 32
-
-
-class _Head(NamedTuple):
-    output: Any
-    loss: str
-    metrics: list[keras.Metric]
 
 
 def mlp(
@@ -63,11 +57,11 @@ def mlp(
     names, classes = data.class_names, data.num_classes
     if isinstance(y, Mapping):
         heads = {n: _head(features, y[n], names[n], classes[n], task, f"{n}_output") for n in y}
-        head = _Head(*({n: own[i] for n, own in heads.items()} for i in range(3)))  # type: ignore[arg-type]
+        output, loss, metrics = ({n: head[i] for n, head in heads.items()} for i in range(3))
     else:
-        head = _head(features, y, names, classes, task, "output")
-    model = keras.Model(inputs, head.output, name="mlp")
-    model.compile(keras.optimizers.Adam(learning_rate), head.loss, weighted_metrics=head.metrics)
+        output, loss, metrics = _head(features, y, names, classes, task, "output")
+    model = keras.Model(inputs, output, name="mlp")
+    model.compile(keras.optimizers.Adam(learning_rate), loss, weighted_metrics=metrics)
     return model
 
 
@@ -93,20 +87,21 @@ def _vector(name: str, values: Any, spec: Spec | None, ids: int | None, width: i
 
 def _head(
     features: Any, y: np.ndarray, names: list[str] | None, classes: int | None, task: str, name: str
-) -> _Head:
+) -> tuple[Any, Any, Any]:
+    """The output for one label, with its loss and its metrics."""
     name = name.replace("/", "_")
     if names and y.ndim > 1:
         output = layers.Dense(len(names), activation="sigmoid", name=name)(features)
-        return _Head(output, "binary_crossentropy", [keras.metrics.BinaryAccuracy("accuracy")])
+        return output, "binary_crossentropy", [keras.metrics.BinaryAccuracy("accuracy")]
     if task == "classification" and not classes:
         raise ValueError('task="classification" needs a label of text, or of whole numbers from 0.')
     few = classes is not None and classes <= _MOST_CLASSES
     if names or task == "classification" or (task == "auto" and few):
         output = layers.Dense(classes, activation="softmax", name=name)(features)
         accuracy = keras.metrics.SparseCategoricalAccuracy("accuracy")
-        return _Head(output, "sparse_categorical_crossentropy", [accuracy])
+        return output, "sparse_categorical_crossentropy", [accuracy]
     # The network works near 0 and 1, whatever the label's units.
     y = y.astype(np.float64).reshape(len(y), *(y.shape[1:] or (1,)))
     output = layers.Reshape(y.shape[1:])(layers.Dense(y[0].size)(features))
     output = layers.Rescaling(float(y.std()) or 1.0, float(y.mean()), name=name)(output)
-    return _Head(output, "mse", [keras.metrics.MeanAbsoluteError("mae")])
+    return output, "mse", [keras.metrics.MeanAbsoluteError("mae")]

@@ -52,10 +52,8 @@ def dlinear(
     after = ops.repeat(series[:, -1:], kernel_size // 2, axis=1)
     padded = layers.Concatenate(axis=1)([before, series, after])
     trend = layers.AveragePooling1D(kernel_size, strides=1)(padded)
-    parts = (trend, series - trend)
-    outputs = layers.Add()(
-        [_along_time(part, data.horizon or 1, "lecun_uniform") for part in parts]
-    )
+    parts = [_along_time(p, data.horizon or 1, "lecun_uniform") for p in (trend, series - trend)]
+    outputs = layers.Add()(parts)
     steps = data.steps_per_epoch or 1
     schedule = keras.optimizers.schedules.PiecewiseConstantDecay(
         [epoch * steps - 1 for epoch in range(2, 20)], [learning_rate / 2**k for k in range(19)]

@@ -47,9 +47,8 @@ def interleave(
 ) -> tf.data.Dataset:
     """`dataset.interleave`, taking `run` elements from each of `threads` datasets in turn."""
     if not _HAS_QUICK_OPS:
-        return dataset.interleave(
-            _taking_whole_elements(make, dataset), threads, run, threads, True
-        )
+        make = _taking_whole_elements(make, dataset)
+        return dataset.interleave(make, threads, run, threads, deterministic=True)
     function = _trace(make, dataset.element_spec)
     return _Applied(
         tf.raw_ops.ParallelInterleaveDatasetV4,

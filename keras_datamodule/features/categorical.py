@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule import checks
-from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.errors import quote
 from keras_datamodule.features import cells
 from keras_datamodule.features.cells import Cells, Shape
@@ -110,6 +109,7 @@ class CategoricalEncoder(Encoder):
 
     def __init__(self, name: str, spec: Categorical, learnt: Sequence[str]) -> None:
         self.name, self.spec, self._learnt = name, spec, list(learnt)
+        self.max_length = spec.max_length
         self.vocabulary = Vocabulary(spec.vocabulary or learnt, FIRST_VALUE)  # type: ignore[arg-type]
         self.id_count = spec.hash_buckets or FIRST_VALUE + len(self.vocabulary)
         self.fill = int(self._ids(pl.Series([spec.default]))[0]) if spec.default else NO_VALUE
@@ -128,19 +128,7 @@ class CategoricalEncoder(Encoder):
             ledger.count(f"unknown values in {quote(self.name)}", (ids[~missing] == UNKNOWN).sum())
         ids[missing] = self.fill
         rows = column.arrange(ids, self.spec.shape or (), self.fill)
-        filled = missing.sum()
-        if isinstance(rows, Ragged):
-            rows = cells.truncate(rows, self.spec.max_length, self.name, ledger)
-        else:
-            filled += rows.size - ids.size
-        ledger.count(f"missing values filled in {quote(self.name)}", filled)
-        return {"ids": rows}
-
-    def gather(self, columns: Columns, rows: np.ndarray, width: int | None) -> np.ndarray:
-        return cells.take(columns["ids"], rows, width)
-
-    def width(self, columns: Columns, rows: np.ndarray) -> int | None:
-        return self.spec.max_length or super().width(columns, rows)
+        return {"ids": cells.finish_rows(self.name, rows, missing, self.max_length, ledger)}
 
     def state(self) -> dict[str, Any]:
         return {"vocabulary": self._learnt}

@@ -123,13 +123,24 @@ def reject_values(
     return chunk.reject(cells.rows_with(bad), name, f"{value} {problem}", ledger)
 
 
-def truncate(rows: Ragged, max_length: int | None, name: str, ledger: Ledger) -> Ragged:
-    """Cuts rows to their first `max_length` items, and counts those that lose some."""
-    if max_length is None:
-        return rows
-    ledger.count(f"lists cut to max_length in {quote(name)}", (rows.lengths > max_length).sum())
-    lengths = np.minimum(rows.lengths, max_length)
-    return Ragged.from_lengths(rows.values[spans(rows.offsets[:-1], lengths)], lengths)
+def finish_rows(
+    name: str,
+    rows: np.ndarray | Ragged,
+    missing: np.ndarray,
+    max_length: int | None,
+    ledger: Ledger,
+) -> np.ndarray | Ragged:
+    """Cuts lists to `max_length`, and counts what was cut and what was filled in.
+
+    `missing` has a bool for each value in the source. A row with no values was filled in whole.
+    """
+    if isinstance(rows, Ragged) and max_length is not None:
+        ledger.count(f"lists cut to max_length in {quote(name)}", (rows.lengths > max_length).sum())
+        lengths = np.minimum(rows.lengths, max_length)
+        rows = Ragged.from_lengths(rows.values[spans(rows.offsets[:-1], lengths)], lengths)
+    absent = 0 if isinstance(rows, Ragged) else rows.size - missing.size
+    ledger.count(f"missing values filled in {quote(name)}", missing.sum() + absent)
+    return rows
 
 
 def take(column: np.ndarray | Ragged, rows: np.ndarray, width: int | None = None) -> np.ndarray:

@@ -123,7 +123,7 @@ class FeatureSet:
         """The width that each stored row needs, for the features that have no `max_length`."""
         found = {}
         for name in self.widths(columns, np.zeros(0, np.int64)):
-            if not getattr(self.specs[name], "max_length", None):
+            if not self.encoders[name].max_length:
                 own = self.columns_of(columns, name).values()
                 lengths = next(column.lengths for column in own if isinstance(column, Ragged))
                 found[name] = padded_width(lengths).astype(np.int32)

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule import checks
-from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.errors import quote
 from keras_datamodule.features import cells, scalers
 from keras_datamodule.features.cells import Cells, Shape
@@ -118,6 +117,7 @@ class NumericEncoder(Encoder):
 
     def __init__(self, name: str, spec: Numeric, mean: np.ndarray, scaler: Scaler | None) -> None:
         self.name, self.spec, self.mean, self.scaler = name, spec, mean, scaler
+        self.max_length = spec.max_length
         usual = mean if spec.is_float else np.rint(mean)
         fill = usual if spec.default in (None, "mean") else spec.default
         self.fill = np.full(spec.size, fill, np.float64 if spec.is_float else np.int64)
@@ -136,19 +136,7 @@ class NumericEncoder(Encoder):
             values = np.where(missing, self.fill, values)
         absent = self._finish(self.fill[None]).reshape(cells.fixed_axes(spec.shape))
         rows = column.arrange(self._finish(values), spec.shape, absent)
-        filled = missing.sum()
-        if isinstance(rows, Ragged):
-            rows = cells.truncate(rows, spec.max_length, self.name, ledger)
-        else:
-            filled += rows.size - values.size
-        ledger.count(f"missing values filled in {quote(self.name)}", filled)
-        return {"values": rows}
-
-    def gather(self, columns: Columns, rows: np.ndarray, width: int | None) -> np.ndarray:
-        return cells.take(columns["values"], rows, width)
-
-    def width(self, columns: Columns, rows: np.ndarray) -> int | None:
-        return self.spec.max_length or super().width(columns, rows)
+        return {"values": cells.finish_rows(self.name, rows, missing, self.max_length, ledger)}
 
     def invert(self, values: np.ndarray) -> np.ndarray:
         """Returns a batch's values to the source's units."""

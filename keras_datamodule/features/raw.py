@@ -1,14 +1,14 @@
 """Bytes that reach the batch as they are."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.arrays import Ragged, offsets_of
 from keras_datamodule.errors import quote
 from keras_datamodule.features import cells
 from keras_datamodule.features.cells import Cells, Shape
@@ -43,9 +43,6 @@ class Raw(Spec):
     def screen(self, name: str, chunk: Chunk, ledger: Ledger) -> Chunk:
         return chunk if self.shape is None else cells.screen_shape(name, self.shape, chunk, ledger)
 
-    def fit(self, name: str, chunks: Iterable[Chunk]) -> Encoder:
-        return RawEncoder(name, self)
-
     def restore(self, name: str, state: Mapping[str, Any]) -> Encoder:
         return RawEncoder(name, self)
 
@@ -61,12 +58,11 @@ class RawEncoder(Encoder):
         values = column.values
         values = values if values.dtype == pl.Binary else values.cast(pl.String).cast(pl.Binary)
         if not cells.is_ragged(self.shape):
-            ledger.count(
-                f"missing values filled in {quote(self.name)}", (column.lengths == 0).sum()
-            )
+            missing = (column.lengths == 0).sum()
+            ledger.count(f"missing values filled in {quote(self.name)}", missing)
         values = values.fill_null(b"")
         sizes = Ragged.from_lengths(values.bin.size().to_numpy().astype(np.int64), column.lengths)
-        ends = np.concatenate([[0], sizes.values.cumsum()])
+        ends = offsets_of(sizes.values)
         content = Ragged(np.frombuffer(b"".join(values.to_list()), np.uint8), ends[sizes.offsets])
         return {"sizes": column.arrange(sizes.values, self.shape, 0), "bytes": content}
 
@@ -85,9 +81,6 @@ class RawEncoder(Encoder):
 
     def width(self, columns: Columns, rows: np.ndarray) -> int | None:
         return super().width({"sizes": columns["sizes"]}, rows)
-
-    def state(self) -> dict[str, Any]:
-        return {}
 
     def summary(self) -> str:
         return f"raw bytes {self.shape}" if self.shape else "raw bytes"

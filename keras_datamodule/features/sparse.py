@@ -1,7 +1,7 @@
 """Sparse vectors, given as a list of indices and a list of values."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,9 +103,6 @@ class Sparse(Spec):
         )
         return chunk.reject(unequal, self.values, problem, ledger)
 
-    def fit(self, name: str, chunks: Iterable[Chunk]) -> Encoder:
-        return SparseEncoder(name, self)
-
     def restore(self, name: str, state: Mapping[str, Any]) -> Encoder:
         return SparseEncoder(name, self)
 
@@ -150,9 +147,6 @@ class SparseEncoder(Encoder):
 
     def width(self, columns: Columns, rows: np.ndarray) -> int | None:
         return super().width(columns, rows) if self.spec.layout == "padded" else None
-
-    def state(self) -> dict[str, Any]:
-        return {}
 
     def summary(self) -> str:
         return f"sparse, size {self.spec.size:,}, {self.spec.layout} layout"

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.features import cells
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 
@@ -25,9 +26,11 @@ class Encoder(abc.ABC):
 
     Attributes:
         id_count: For a feature made of ids, how many there are: an `Embedding`'s `input_dim`.
+        max_length: The width that every list is cut and padded to, if the user fixed one.
     """
 
     id_count: int | None = None
+    max_length: int | None = None
 
     def screen(self, chunk: Chunk, ledger: Ledger) -> Chunk:
         """Rejects the rows of a later source that what was learnt rules out."""
@@ -37,16 +40,19 @@ class Encoder(abc.ABC):
     def encode(self, chunk: Chunk, ledger: Ledger) -> Columns:
         """Returns the columns to store, each with one row for each row of `chunk`."""
 
-    @abc.abstractmethod
     def gather(self, columns: Columns, rows: np.ndarray, width: int | None) -> Any:
         """Returns `[rows, ...]`: an array, a `SparseArray` or a dict of arrays.
 
         A row of -1 is padding, and gets the type's padding value. `width` is the length to pad
-        to, for an encoder that has a `width`.
+        to, for an encoder that has a `width`. By default, it copies the only stored column.
         """
+        [column] = columns.values()
+        return cells.take(column, rows, width)
 
     def width(self, columns: Columns, rows: np.ndarray) -> int | None:
         """The length to pad these rows to, if the feature has an axis that the data decides."""
+        if self.max_length:
+            return self.max_length
         for column in columns.values():
             if isinstance(column, Ragged):
                 real = rows[rows >= 0]
@@ -54,9 +60,9 @@ class Encoder(abc.ABC):
                 return int(padded_width(lengths.max(initial=0)))
         return None
 
-    @abc.abstractmethod
     def state(self) -> dict[str, Any]:
         """What was learnt, as JSON. Saved modules hold it, so its layout is a stored format."""
+        return {}
 
     @abc.abstractmethod
     def summary(self) -> str:
@@ -86,9 +92,9 @@ class Spec(abc.ABC):
         """Rejects the rows that can't be encoded. It runs before examples are counted or split."""
         return chunk
 
-    @abc.abstractmethod
     def fit(self, name: str, chunks: Iterable[Chunk]) -> Encoder:
-        """Learns from one pass over the training rows."""
+        """Learns from one pass over the training rows. By default there is nothing to learn."""
+        return self.restore(name, {})
 
     @abc.abstractmethod
     def restore(self, name: str, state: Mapping[str, Any]) -> Encoder:

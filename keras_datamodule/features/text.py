@@ -162,14 +162,10 @@ class TextEncoder(Encoder):
 
     def gather(self, columns: Columns, rows: np.ndarray, width: int | None) -> np.ndarray:
         ids, pad_id = columns["ids"], self.tokenizer.pad_id
-        assert isinstance(ids, Ragged)
-        assert width is not None
+        assert isinstance(ids, Ragged) and width is not None
         padded, _ = ids.pad(np.maximum(rows, 0), width, pad_id)
         padded[rows < 0] = pad_id
         return padded
-
-    def width(self, columns: Columns, rows: np.ndarray) -> int | None:
-        return self.max_length or super().width(columns, rows)
 
     def state(self) -> dict[str, Any]:
         return {"tokenizer": self.tokenizer.state()}

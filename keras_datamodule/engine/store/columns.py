@@ -8,7 +8,7 @@ import io
 import json
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -140,20 +140,12 @@ class StoreWriter:
         (self._folder / _MANIFEST).write_text(json.dumps(manifest), "utf-8")
 
 
-class Part(Mapping[str, Any]):
+class Part(dict[str, Any]):
     """The columns of one source, by name: read-only arrays and `Ragged`s."""
 
     def __init__(self, columns: dict[str, Column], info: dict[str, Any]) -> None:
-        self._columns, self.info = columns, info
-
-    def __getitem__(self, name: str) -> Any:
-        return self._columns[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
-
-    def __len__(self) -> int:
-        return len(self._columns)
+        super().__init__(columns)
+        self.info = info
 
     def frame(self, name: str) -> pl.DataFrame:
         """What `PartWriter.append_frame` wrote, in memory."""
@@ -179,10 +171,8 @@ def open_store(folder: Path, trusted: bool = False) -> Store:
     try:
         manifest = json.loads((folder / _MANIFEST).read_text("utf-8"))
         content = {"parts": manifest["parts"], "info": manifest["info"]}
-        if (manifest["format_version"], manifest["checksum"]) != (
-            FORMAT_VERSION,
-            _checksum(content),
-        ):
+        is_current = manifest["format_version"] == FORMAT_VERSION
+        if not is_current or manifest["checksum"] != _checksum(content):
             raise DamagedStoreError(f"{_MANIFEST} is altered, or from another version")
         is_small = sum(file.stat().st_size for file in folder.iterdir()) <= _ALWAYS_CHECK_BYTES
         parts = {}

@@ -20,8 +20,8 @@ from keras_datamodule.engine.stream.spans import (
     Dataset,
     FileSpan,
     Parse,
-    PartReader,
     Reader,
+    SpanReader,
     size_of,
 )
 from keras_datamodule.engine.tfdata import sharding
@@ -35,7 +35,7 @@ class Stream:
     """What to read, and how its records become batches.
 
     Attributes:
-        sources: The parts of each source. Several sources are a mixture, and need counts.
+        sources: The spans of each source. Several sources are a mixture, and need counts.
         parse: From serialised records to a `pack`ed batch.
         reader: From a file's name to its records. By default, files are TFRecord.
         dataset_fn: Batches and parses in our place, given the records, `parse` and the batch size.
@@ -76,7 +76,7 @@ class StreamFeed:
     """One split's batches for one shard. An epoch is a function of the seed and its number.
 
     Attributes:
-        steps: The batches in an epoch, if the parts are counted.
+        steps: The batches in an epoch, if the spans are counted.
         has_fillers: Whether a batch may be filled up with rows of weight 0.
         by_file: Whether each shard reads only its own stretch of the files. Otherwise each reads
             all the records, and parses its own slice of every batch.
@@ -86,8 +86,8 @@ class StreamFeed:
 
     def __init__(self, stream: Stream, flow: Flow, batching: Batching, sampling: Sampling) -> None:
         self.stream, self.flow, self.batching, self.sampling = stream, flow, batching, sampling
-        parts = [part for source in stream.sources for part in source]
-        self._reader = PartReader(parts, stream.reader, flow.block_size(batching.size))
+        spans = [span for source in stream.sources for span in source]
+        self._reader = SpanReader(spans, stream.reader, flow.block_size(batching.size))
         self._bounds = offsets_of(np.array([len(source) for source in stream.sources])).tolist()
         self._sizes: list[Any] = [size_of(source) for source in stream.sources]
         self._quotas: list[Any] = [None]
@@ -105,7 +105,7 @@ class StreamFeed:
         self.by_file = (
             self.steps is not None
             and can_shard_by_file(stream.sources, flow, batching)
-            and not any(part.bad for part in parts)
+            and not any(span.bad for span in spans)
         )
 
     def epoch(self, epoch: tf.Tensor, start: tf.Tensor) -> Dataset:
@@ -127,7 +127,7 @@ class StreamFeed:
         return first + permutation(stop - first, self._seed(epoch, "files", source))
 
     def _read(self, stretches: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Dataset:
-        """Reads (parts, records to skip in each, records to take)."""
+        """Reads (spans, records to skip in each, records to take)."""
         width = self.flow.interleave
         threads = min(width, self.flow.reader_threads or os.cpu_count() or 1)
         each = Dataset.from_tensor_slices(stretches)
@@ -249,7 +249,8 @@ class StreamFeed:
         blocks = self._blocks(epoch).rebatch(self.batching.size)
         if self.stream.dataset_fn is None:
             parsed = self._parsed(blocks, fix_rows=False)
-            if all(map(_can_join, tf.nest.flatten(parsed.element_spec))):
+            specs = tf.nest.flatten(parsed.element_spec)
+            if all(isinstance(s, tf.TensorSpec) and s.shape[1:].is_fully_defined() for s in specs):
                 whole = self.batching.drop_remainder or self._rows == [self.batching.size]
                 return self._distribute(parsed).rebatch(self.batching.size, whole)
         return self._batches(self._distribute(blocks), start)
@@ -272,7 +273,3 @@ def can_shard_by_file(sources: Sequence[Sequence[Any]], flow: Flow, batching: Ba
 @as_written
 def _weighted(element: Any, scale: tf.Tensor) -> Any:
     return pack(sharding.scale_weights(unpack(element), scale))
-
-
-def _can_join(spec: Any) -> bool:
-    return isinstance(spec, tf.TensorSpec) and spec.shape[1:].is_fully_defined()

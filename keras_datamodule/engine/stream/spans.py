@@ -18,7 +18,7 @@ Reader = Callable[[tf.Tensor], tf.data.Dataset]
 Parse = Callable[[tf.Tensor], Any]
 
 _FRAMING_BYTES = 16
-_NUMBERS = 1 << 40  # A place is its part's index times this, plus the record's number.
+_NUMBERS = 1 << 40  # A place is its span's index times this, plus the record's number.
 _SKIP = "or set `on_error` to skip."  # TensorFlow would show any quotation mark escaped.
 
 
@@ -29,7 +29,7 @@ class FileSpan:
     Attributes:
         compression: As `TFRecordDataset` names it.
         count: How many records there are, if that is known.
-        to_end: Whether the file must end where the part does.
+        to_end: Whether the file must end where the span does.
         first: The number of the first record.
         offset: Where that record starts, in unpacked bytes.
         least_bytes: A size that the unpacked file is known to reach. TensorFlow takes a file that
@@ -47,11 +47,11 @@ class FileSpan:
     bad: Sequence[int] = ()
 
 
-def size_of(parts: Sequence[FileSpan]) -> int | None:
-    """How many records the parts deliver, if that is known."""
-    if any(part.count is None for part in parts):
+def size_of(spans: Sequence[FileSpan]) -> int | None:
+    """How many records the spans deliver, if that is known."""
+    if any(span.count is None for span in spans):
         return None
-    return sum((part.count or 0) - len(part.bad) for part in parts)
+    return sum((span.count or 0) - len(span.bad) for span in spans)
 
 
 class Block(NamedTuple):
@@ -70,22 +70,22 @@ class Block(NamedTuple):
         return Block(tf.gather(self.records, rows), tf.gather(self.places, rows))
 
 
-class PartReader:
-    """Reads parts by their index, with `reader` or else as TFRecord files."""
+class SpanReader:
+    """Reads spans by their index, with `reader` or else as TFRecord files."""
 
-    def __init__(self, parts: Sequence[FileSpan], reader: Reader | None, block_size: int) -> None:
+    def __init__(self, spans: Sequence[FileSpan], reader: Reader | None, block_size: int) -> None:
         self._reader, self._block_size = reader, block_size
-        bad = [i * _NUMBERS + number for i, part in enumerate(parts) for number in part.bad]
+        bad = [i * _NUMBERS + number for i, span in enumerate(spans) for number in span.bad]
         with tf.init_scope():
-            self.counts = _integers([-1 if part.count is None else part.count for part in parts])
-            self._paths = tf.constant([part.path for part in parts])
-            self._compressions = tf.constant([part.compression for part in parts])
-            self._facts = _integers([[p.to_end, p.first, p.offset, p.least_bytes] for p in parts])
+            self.counts = _integers([-1 if span.count is None else span.count for span in spans])
+            self._paths = tf.constant([span.path for span in spans])
+            self._compressions = tf.constant([span.compression for span in spans])
+            self._facts = _integers([[s.to_end, s.first, s.offset, s.least_bytes] for s in spans])
             self._bad = _integers([*bad, np.iinfo(np.int64).max]) if bad else None
 
     @as_written
     def read(self, index: tf.Tensor, skip: tf.Tensor, count: tf.Tensor) -> Dataset:
-        """Blocks of `count` records of a part, after its first `skip`. A count of -1 is all."""
+        """Blocks of `count` records of a span, after its first `skip`. A count of -1 is all."""
         to_end, first, offset, least_bytes = tf.unstack(self._facts[index])
         path = self._paths[index]
         reads_on = (to_end > 0) & tf.equal(skip + count, self.counts[index])

@@ -20,11 +20,8 @@ def gather(examples: Examples, selection: Selection, scale: np.ndarray | None) -
     weights = batch.sample_weight
     if weights is None:
         weights = np.ones((len(scale),) + (1,) * (examples.weight_rank - 1), np.float32)
-    return batch._replace(
-        sample_weight=tree.map_structure(
-            lambda weight: (weight.T * scale).T.astype(weight.dtype, copy=False), weights
-        )
-    )
+    scaled = tree.map_structure(lambda w: (w.T * scale).T.astype(w.dtype, copy=False), weights)
+    return batch._replace(sample_weight=scaled)
 
 
 def gather_alike(

@@ -171,9 +171,8 @@ class Tail:
         options.experimental_optimization.inject_prefetch = False
         options.experimental_warm_start = False
         # What tf.distribute would do by itself is to look for files to shard, and warn at length.
-        options.experimental_distribute.auto_shard_policy = (
-            tf.data.experimental.AutoShardPolicy.DATA
-        )
+        by_data = tf.data.experimental.AutoShardPolicy.DATA
+        options.experimental_distribute.auto_shard_policy = by_data
         if not self._needs_tuner(feed):  # Its bookkeeping slows every batch.
             options.autotune.enabled = False
         return fast_iterating(batches.with_options(options))

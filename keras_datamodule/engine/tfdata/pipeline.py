@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,8 @@ from keras_datamodule.engine.plan.steps import Batching
 from keras_datamodule.engine.tfdata.feed import pack, unpack
 from keras_datamodule.engine.tfdata.sharding import slice_batch
 from keras_datamodule.errors import DataError
+
+Dataset: TypeAlias = tf.data.Dataset
 
 _BUFFER_BYTES = 256 << 20
 _BUFFER_EXAMPLES = 100_000
@@ -40,7 +42,7 @@ class PipelineFeed:
     prefetch: int | None = None
 
     def __init__(
-        self, examples: tf.data.Dataset, batching: Batching, sampling: Sampling, padding: Padding
+        self, examples: Dataset, batching: Batching, sampling: Sampling, padding: Padding
     ) -> None:
         self._examples, self._batching = examples, batching
         self._sampling, self._padding = sampling, padding
@@ -68,7 +70,7 @@ class PipelineFeed:
                 )
             self._last_size = sizes[-1]
 
-    def epoch(self, epoch: tf.Tensor, start: tf.Tensor) -> tf.data.Dataset:
+    def epoch(self, epoch: tf.Tensor, start: tf.Tensor) -> Dataset:
         """The batches of an epoch, from step `start` on."""
         examples, sampling, shard = self._examples, self._sampling, self._batching.shard
         seed = epoch + (key_of(sampling.seed, "pipeline") >> 34)
@@ -94,14 +96,14 @@ class PipelineFeed:
         values = sum(math.prod(size or 64 for size in spec.shape or [None]) for spec in specs)
         return int(np.clip(_BUFFER_BYTES // (4 * values), self._batching.size, _BUFFER_EXAMPLES))
 
-    def _batch(self, examples: tf.data.Dataset) -> tf.data.Dataset:
+    def _batch(self, examples: Dataset) -> Dataset:
         size, shift = self._batching.size, self._batching.shift
         whole = self._batching.drop_remainder or self._last_size == size
         if shift:
             windows = examples.window(size, shift).take(self.steps)
             is_tuple = isinstance(examples.element_spec, tuple)
             return windows.flat_map(
-                lambda *parts: self._pad(_zip(parts if is_tuple else parts[0]), size, whole)
+                lambda *parts: self._pad(Dataset.zip(parts if is_tuple else parts[0]), size, whole)
             )
         if not self._padding.buckets:
             return self._pad(examples, size, whole)
@@ -125,7 +127,7 @@ class PipelineFeed:
             tf.debugging.assert_less_equal(length, np.int64(budget), message)
         return tf.searchsorted(_BOUNDS, length[None], out_type=tf.int64)[0]
 
-    def _pad(self, examples: tf.data.Dataset, size: Any, whole: bool) -> tf.data.Dataset:
+    def _pad(self, examples: Dataset, size: Any, whole: bool) -> Dataset:
         spec = examples.element_spec
         specs = tf.nest.flatten(spec)
         if all(leaf is None or leaf.shape.is_fully_defined() for leaf in specs):
@@ -137,10 +139,6 @@ class PipelineFeed:
         return batches.map(
             lambda *leaves: tf.nest.pack_sequence_as(spec, list(map(_restore, leaves, specs)))
         )
-
-
-def _zip(windows: Any) -> tf.data.Dataset:
-    return windows if isinstance(windows, tf.data.Dataset) else tf.data.Dataset.zip(windows)
 
 
 def _spread(values: Any, spec: Any) -> Any:

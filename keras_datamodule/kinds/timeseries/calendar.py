@@ -1,6 +1,6 @@
 """Calendar features: where a time lies in the day, the week or the year."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,6 @@ _SUITABLE = (  # For steps shorter than each duration.
     (28 * DAY, ("day_of_year",)),
     (np.inf, ("month",)),
 )
-_WAVES: dict[str, Callable[[pl.Expr], pl.Expr]] = {"sin": pl.Expr.sin, "cos": pl.Expr.cos}
 
 
 def check_calendar(calendar: Any) -> bool | tuple[str, ...]:
@@ -53,10 +52,9 @@ def check_calendar(calendar: Any) -> bool | tuple[str, ...]:
     for name in checks.names("calendar", calendar):
         if not (field := _ALIASES.get(name.casefold().replace("_", ""))):
             known = [*_CYCLES, *_FLAGS]
+            hint = suggest(name, known)
             what = "True, or some of " + ", ".join(map(repr, known))
-            raise ValueError(
-                f"{checks.expected('calendar', what, calendar)}.{suggest(name, known)}"
-            )
+            raise ValueError(f"{checks.expected('calendar', what, calendar)}.{hint}")
         fields.append(field)
     return tuple(dict.fromkeys(fields))
 
@@ -84,5 +82,5 @@ def _channels(fields: Sequence[str]) -> dict[str, pl.Expr]:
             channels[field] = _FLAGS[field]
         else:
             angle = _CYCLES[field] * (2 * np.pi)
-            channels |= {f"{field}_{name}": wave(angle) for name, wave in _WAVES.items()}
+            channels |= {f"{field}_sin": angle.sin(), f"{field}_cos": angle.cos()}
     return channels

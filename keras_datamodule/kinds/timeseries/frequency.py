@@ -72,8 +72,9 @@ class Frequency:
             day, roll = _month_anchor(np.concatenate([before.wall, after.wall]))
             return cls(unit, size, True, day, roll, rule)
         # Ties go to the local clock for whole days: it is the days that people count.
-        misses = [_misses(np.abs(b - a), size) for a, b in _clocks(before, after)]
-        local = misses[1] < misses[0] or (misses[1] == misses[0] and size % DAY == 0)
+        utc_misses = _misses(after.instants - before.instants, size)
+        local_misses = _misses(after.wall - before.wall, size)
+        local = local_misses < utc_misses or (local_misses == utc_misses and size % DAY == 0)
         return cls(unit, size, unit != "fixed" or bool(local), rule=rule)
 
     def jumps(self, times: Times) -> tuple[np.ndarray, np.ndarray]:
@@ -105,9 +106,8 @@ class Frequency:
         elif self.unit == "month":
             into = times.wall - starts.astype("M8[M]").astype("M8[us]").astype(np.int64)
         else:
-            into = (
-                times.wall - np.busday_offset(np.datetime64(0, "D"), starts).astype(np.int64) * DAY
-            )
+            days = np.busday_offset(np.datetime64(0, "D"), starts).astype(np.int64)
+            into = times.wall - days * DAY
         usual = np.quantile(into, 0.5, method="lower")
         has_room = self.unit != "month" or usual < 28 * DAY
         is_shared = has_room and 2 * np.count_nonzero(into == usual) > len(into)
@@ -210,9 +210,8 @@ def _given(freq: Any, format: TimeFormat) -> tuple[Unit, int]:
     if format.is_dated and isinstance(freq, str) and (parsed := _parse(freq)):
         return parsed
     if format.is_dated:
-        raise DataError(
-            checks.expected("freq", 'a step such as "h" or "D", as times are dates', freq)
-        )
+        what = 'a step such as "h" or "D", as times are dates'
+        raise DataError(checks.expected("freq", what, freq))
     if isinstance(freq, str) or round(freq * 10**format.decimals) < 1:
         raise DataError(
             checks.expected("freq", "a number, as the times are plain numbers", freq)
@@ -271,10 +270,6 @@ def _rounded(size: int) -> int:
 
 def _misses(distances: np.ndarray, size: int) -> int:
     return int(np.count_nonzero(distances % size))
-
-
-def _clocks(before: Times, after: Times) -> list[tuple[np.ndarray, np.ndarray]]:
-    return [(before.instants, after.instants), (before.wall, after.wall)]
 
 
 def _month_anchor(wall: np.ndarray) -> tuple[int | None, Any]:

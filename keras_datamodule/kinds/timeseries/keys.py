@@ -52,14 +52,10 @@ class Keys:
         codes = np.zeros(chunks.rows, np.int32)
         numbered = written[order].select(by).with_row_index(_CODE).cast({_CODE: pl.Int32})
         for chunk, runs in _runs(chunks, columns):
-            found_codes = runs.join(numbered, by, "left", maintain_order="left")[_CODE].fill_null(
-                -1
-            )
+            by_run = runs.join(numbered, by, "left", maintain_order="left")[_CODE].fill_null(-1)
             starts = runs[_FIRST].to_numpy()
             stop = starts[0] + len(chunk)
-            codes[starts[0] : stop] = np.repeat(
-                found_codes.to_numpy(), np.diff(starts, append=stop)
-            )
+            codes[starts[0] : stop] = np.repeat(by_run.to_numpy(), np.diff(starts, append=stop))
         return cls(keys[order].rename(dict(places))), codes
 
     def __len__(self) -> int:
@@ -103,9 +99,7 @@ class Keys:
         if not known:
             return np.full(len(self), 0 if count == 1 else -1)
         places = _places(list(known))
-        others = pl.DataFrame(
-            [pl.Series(at, known[name], pl.String) for at, name in places.items()]
-        )
+        others = pl.DataFrame([pl.Series(at, known[n], pl.String) for at, n in places.items()])
         mine = pl.DataFrame({at: self._spelled(name) for at, name in places.items()})
         once = others.with_row_index(_CODE).unique(list(places), keep="none")
         joined = mine.join(once, list(places), "left", maintain_order="left")

@@ -53,8 +53,7 @@ def fit_by_series(
     used = stops - series_rows[:-1]
     lengths = np.stack([used, series_rows[1:] - stops], axis=1).ravel()
     both = fit_group_scaler(overall.method, values, lengths)  # Every other group is held out.
-    own = _sparing(Scaler(both.method, both.center[::2], both.spread[::2]), is_id)
-    return either(used > 0, own, overall)
+    return either(used > 0, _sparing(of_series(both, slice(0, None, 2)), is_id), overall)
 
 
 def either(choice: np.ndarray, scaler: Scaler, otherwise: Scaler) -> Scaler:
@@ -63,7 +62,7 @@ def either(choice: np.ndarray, scaler: Scaler, otherwise: Scaler) -> Scaler:
     return Scaler(scaler.method, center, np.where(choice[:, None], scaler.spread, otherwise.spread))
 
 
-def of_series(scaler: Scaler, series: np.ndarray | int) -> Scaler:
+def of_series(scaler: Scaler, series: np.ndarray | int | slice) -> Scaler:
     """The scalers of the given series, in that order."""
     return Scaler(scaler.method, scaler.center[series], scaler.spread[series])
 

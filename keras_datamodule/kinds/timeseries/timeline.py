@@ -95,7 +95,8 @@ class Arranger:
         chunks = table.chunks
         keys, codes = Keys.read(table, self.series, self.ledger)
         times = self._read_times(chunks, codes)
-        rows = TimedRows(np.arange(len(codes), dtype=_index_type(len(codes))), codes, times)
+        index_type = np.int32 if len(codes) < 2**31 else np.int64
+        rows = TimedRows(np.arange(len(codes), dtype=index_type), codes, times)
         del codes, times
         rows = rows.where(rows.codes >= 0)
         if rows.times.repeats is not None:
@@ -191,11 +192,8 @@ class Arranger:
         self, rows: TimedRows, row: int, frequency: Frequency, chunks: Spool, keys: Keys
     ) -> DataError:
         first, again = (self.format.show(time) for time in rows.times.instants[row - 1 : row + 1])
-        what = f"the time {again} comes twice"
-        if first != again:
-            what = (
-                f"the time {again} is in the same step of {frequency.name(self.format)} as {first}"
-            )
+        step = frequency.name(self.format)
+        what = "comes twice" if first == again else f"is in the same step of {step} as {first}"
         hints = ['Remove one, or pass duplicates="first", "last" or "mean".']
         if telling := _differing_words(chunks, rows.origins[row - 1 : row + 1], self.time):
             hints.append(f"If {', '.join(telling)} tells series apart, name it in `series`.")
@@ -206,7 +204,7 @@ class Arranger:
                 'If daylight saving repeats the hour, pass the zone: timezone="Europe/Paris".'
             )
         return DataError(
-            f"{_place(chunks, rows.origins[row], self.time)}: {what}"
+            f"{_place(chunks, rows.origins[row], self.time)}: the time {again} {what}"
             f"{keys.phrase(rows.codes[row])} (also {_place(chunks, rows.origins[row - 1])}). "
             + " ".join(hints)
         )
@@ -238,10 +236,6 @@ def _grid(gaps: np.ndarray, total: int) -> Grid:
     return Grid(rows, rows + offsets_of(np.append(absent, 0)))
 
 
-def _index_type(rows: int) -> type:
-    return np.int32 if rows < 2**31 else np.int64
-
-
 def _place(chunks: Spool, row: int, columns: Sequence[str] = ()) -> str:
     keep = np.zeros(chunks.rows, bool)
     keep[row] = True
@@ -250,9 +244,7 @@ def _place(chunks: Spool, row: int, columns: Sequence[str] = ()) -> str:
 
 def _differing_words(chunks: Spool, rows: np.ndarray, time: Sequence[str]) -> list[str]:
     """The text columns in which these rows differ."""
-    names = [
-        name for name, dtype in chunks.schema.items() if dtype == pl.String and name not in time
-    ]
+    names = [n for n, dtype in chunks.schema.items() if dtype == pl.String and n not in time]
     keep = np.zeros(chunks.rows, bool)
     keep[rows] = True
     cells = Chunk.concat(list(chunks.select(names, keep))).frame
