@@ -51,7 +51,7 @@ def mlp(
     for width in hidden:
         features = layers.Dropout(dropout)(layers.Dense(width, activation="relu")(features))
 
-    # `train_dataset_from` leaves the epoch count alone, which a pass over a small epoch wouldn't.
+    # Reading `train_dataset()` to its end would use up an epoch. `train_dataset_from` doesn't.
     batches = [batch[1] for batch in data.train_dataset_from(0).take(_SAMPLED_BATCHES)]
     y = keras.tree.map_structure(lambda *rows: np.concatenate(rows), *batches)
     names, classes = data.class_names, data.num_classes

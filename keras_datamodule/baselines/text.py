@@ -28,7 +28,7 @@ def classifier(
     for prefix in _prefixes(inputs):
         real = ops.expand_dims(ops.cast(inputs[f"{prefix}padding_mask"], "float32"), -1)
         x = layers.Embedding(data.vocab_size, width)(inputs[f"{prefix}token_ids"])
-        x = layers.Dropout(dropout)(x) * real  # Padding looks like the border, however wide.
+        x = layers.Dropout(dropout)(x) * real  # Zeroed, so that padding changes nothing.
         x = layers.Conv1D(2 * width, 3, padding="same", activation="relu")(x) * real
         pooled.append(layers.GlobalMaxPooling1D()(x))
     for name, value in inputs.items():
@@ -93,7 +93,7 @@ def language_model(
     x = _embed(inputs["token_ids"], data.vocab_size, width, inputs.get("positions"))
     for _ in range(depth):
         x = _feed_forward(_attend(x, heads, attention_mask=same_document, use_causal_mask=True))
-    if data.target_mode == "next":  # Told from the last real place.
+    if data.target_mode == "next":  # Predicted from the last token that isn't padding.
         real = ops.cast(inputs["padding_mask"], "int32")
         is_last = ops.equal(ops.flip(ops.cumsum(ops.flip(real, 1), axis=1), 1), 1)
         x = ops.sum(x * ops.expand_dims(ops.cast(is_last, x.dtype), -1), axis=1)

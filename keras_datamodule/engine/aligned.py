@@ -1,4 +1,4 @@
-"""Arrays at addresses that TensorFlow can take over. NumPy's own seldom are.
+"""Arrays whose address is a multiple of 64, which TensorFlow can use without a copy.
 
 TensorFlow copies any other array, and holds the interpreter lock while it does.
 """
@@ -10,7 +10,7 @@ import numpy as np
 WORTHWHILE_BYTES = 64 << 10
 
 _ALIGNMENT = 64
-_LONG_RUN_BYTES = 512  # Shorter runs are quicker to slide than to mend.
+_LONG_RUN_BYTES = 512  # For shorter runs, moving the result is quicker than guessing its address.
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -24,10 +24,10 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def copy_runs(source: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:
     """Joins the runs of `size` bytes that begin at the byte offsets `starts` of a contiguous array.
 
-    Indexing takes one `memcpy` a run, but can't be told where to write. So the result's address is
-    guessed, and every run is read a few bytes early, by as many as put the first on a boundary.
-    A second, small copy then mends each run's end. After a wrong guess, or none, the whole result
-    slides back to a boundary, over spare runs that were gathered in front.
+    Indexing takes one `memcpy` a run, but can't be told where to write, so we guess the address.
+    If that is 16 bytes short of a multiple of 64, every run is read 16 bytes early, which puts the
+    wanted bytes on that multiple. A small second copy fills in each run's last 16 bytes. After a
+    wrong guess, or none, the result is moved back to a multiple, into spare room in front.
     """
     if len(starts) * size < WORTHWHILE_BYTES:
         return _runs_in(source, size)[starts].view(np.uint8)

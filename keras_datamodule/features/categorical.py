@@ -35,10 +35,10 @@ class Categorical(Spec):
     Args:
         vocabulary: The values, or a file with one on each line. By default they are learnt from
             train, commonest first.
-        hash_buckets: Hash instead, into ids below this number. Id 0 stays what it is.
+        hash_buckets: Hash instead, into ids below this number. Id 0 still means missing.
         shape: `()`, a vector's `(3,)` or a list's `(None,)`. By default, as the data has it.
         default: The value that stands in for a missing one. Without it a missing value gets id
-            0, but a TFRecord that lacks the feature is an error; `""` gives that id 0 too.
+            0, but a TFRecord that lacks the feature is an error, unless the default is `""`.
         max_length: For a list: cut and pad to exactly this length.
         min_count: A learnt vocabulary leaves out values that train has less often.
         vocab_size: The most ids of a learnt vocabulary, the two reserved ones included.

@@ -10,6 +10,7 @@ import polars as pl
 
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged, clear_rows, offsets_of, spans, take_rows
+from keras_datamodule.engine.store.columns import Column
 from keras_datamodule.errors import quote
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
@@ -44,8 +45,8 @@ class Cells:
         """Turns a bool for each value into a bool for each row."""
         return np.diff(offsets_of(marked)[offsets_of(self.lengths)]) > 0
 
-    def arrange(self, values: np.ndarray, shape: Shape, absent: Any) -> np.ndarray | Ragged:
-        """Gives `values`, one for each of ours, the `shape`. Rows with none get `absent`."""
+    def arrange(self, values: np.ndarray, shape: Shape, absent: Any) -> Column:
+        """Lays encoded `self.values` out as rows of `shape`. Empty rows get `absent`."""
         if is_ragged(shape):
             item = fixed_axes(shape)
             return Ragged.from_lengths(values.reshape(-1, *item), self.lengths // math.prod(item))
@@ -124,12 +125,8 @@ def reject_values(
 
 
 def finish_rows(
-    name: str,
-    rows: np.ndarray | Ragged,
-    missing: np.ndarray,
-    max_length: int | None,
-    ledger: Ledger,
-) -> np.ndarray | Ragged:
+    name: str, rows: Column, missing: np.ndarray, max_length: int | None, ledger: Ledger
+) -> Column:
     """Cuts lists to `max_length`, and counts what was cut and what was filled in.
 
     `missing` has a bool for each value in the source. A row with no values was filled in whole.
@@ -143,7 +140,7 @@ def finish_rows(
     return rows
 
 
-def take(column: np.ndarray | Ragged, rows: np.ndarray, width: int | None = None) -> np.ndarray:
+def take(column: Column, rows: np.ndarray, width: int | None = None) -> np.ndarray:
     """Copies rows of a stored column, a ragged one padded to `width`. Row -1 is all zeros."""
     padding = rows < 0
     if isinstance(column, Ragged):

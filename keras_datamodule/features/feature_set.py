@@ -86,7 +86,7 @@ class FeatureSet:
         return cls(specs, encoders, prefix)
 
     def screen(self, chunk: Chunk, ledger: Ledger) -> Chunk:
-        """Rejects the rows of a later source that can't be encoded."""
+        """Rejects the rows that can't be encoded, in a source that is read after fitting."""
         chunk = screen(self.specs, chunk, ledger)
         for encoder in self.encoders.values():
             chunk = encoder.screen(chunk, ledger)
@@ -184,7 +184,7 @@ def _scalar_type(encoder: Encoder) -> str | None:
 
 
 def _fold(gathered: Any, shape: tuple[int, ...]) -> Any:
-    """Turns the first axis into `shape`."""
+    """Reshapes the first axis: `[6, 4]` and the shape (2, 3) -> `[2, 3, 4]`."""
     if len(shape) == 1:
         return gathered
     if isinstance(gathered, dict):

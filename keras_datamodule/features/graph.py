@@ -88,7 +88,7 @@ def _numbers(encoder: NumericEncoder, values: tf.Tensor, absent: tf.Tensor | Non
         exact = tf.where(missing, encoder.fill, exact)
     if scaler.method == "log1p":
         return tf.cast(tf.sign(exact) * tf.math.log1p(tf.abs(exact)), spec.dtype)
-    # Grappler turns a division by a constant into a multiplication, which rounds differently.
+    # A plain `/` by a constant is optimised into a multiplication, which rounds differently.
     return tf.cast(tf.math.divide_no_nan(exact - scaler.center, scaler.spread), spec.dtype)
 
 
@@ -213,8 +213,8 @@ def _items(field: tf.Tensor | tf.RaggedTensor, shape: Shape, name: str) -> tf.Ra
     problem = f"the length doesn't fit the shape {shape}."
     with tf.control_dependencies([_refuse(rows.row_splits % size > 0, name, problem)]):
         splits = rows.row_splits // size
-    # Grappler merges reshapes and drops their control inputs. The slice makes them wait all the
-    # same, so that none fails first with an error that names no feature.
+    # TensorFlow's graph optimiser merges reshapes and drops their control inputs. Slicing by
+    # `splits` makes the reshape wait for our check, whose error names the feature.
     values = tf.reshape(rows.values[: splits[-1] * size], [-1, *item])
     return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
 

@@ -1,4 +1,4 @@
-"""From what users pass as `features`, and from the data where they pass nothing, to specs."""
+"""Turns the `features` argument into specs, and infers from the data those that it leaves out."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -138,7 +138,7 @@ class _Column:
         item = tuple(min(lengths) for lengths in inner)
         if isinstance(self._dtype, pl.Array):
             return (self._dtype.size, *item)
-        # One vector that is cut short must be found out, and not turn all the others into lists.
+        # If nearly all rows of floats have one length, they are vectors, and the rest are errors.
         length, count = rows.most_common(1)[0]
         if not (self._leaf.is_float() and length and count >= _NEARLY_ALL * rows.total()):
             return (None, *item)

@@ -175,7 +175,7 @@ def _quartiles(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def _standard(mean: np.ndarray, deviation: np.ndarray, low: np.ndarray, high: np.ndarray) -> Scaler:
-    # Rounding gives a column of 0.1s a deviation near 1e-17, so constancy is told by the range.
+    # Rounding gives a column of 0.1s a deviation near 1e-17, so the range tells if it is constant.
     constant = low == high
     return _safe("standard", np.where(constant, low, mean), np.where(constant, 0, deviation))
 
@@ -199,7 +199,7 @@ class _Sample:
         self._share = 1.0
 
     def add(self, values: np.ndarray) -> None:
-        # Multiples of the golden ratio fall evenly on [0, 1), and in step with no season.
+        # Multiples of the golden ratio fall evenly on [0, 1), and match no period in the data.
         numbers = np.arange(self._seen, self._seen + len(values))
         lots = (numbers * 0.6180339887498949 % 1).astype(np.float32)
         self._seen += len(values)

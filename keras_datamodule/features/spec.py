@@ -33,7 +33,7 @@ class Encoder(abc.ABC):
     max_length: int | None = None
 
     def screen(self, chunk: Chunk, ledger: Ledger) -> Chunk:
-        """Rejects the rows of a later source that what was learnt rules out."""
+        """Rejects rows that conflict with what was learnt, such as a class that train lacks."""
         return chunk
 
     @abc.abstractmethod
@@ -85,7 +85,7 @@ class Spec(abc.ABC):
         return ()
 
     def bind(self, name: str, schema: Mapping[str, pl.DataType]) -> "Spec":
-        """The spec with whatever it left open settled by the training source's columns."""
+        """Fills in what the spec left open, such as its shape, from train's columns."""
         return self
 
     def screen(self, name: str, chunk: Chunk, ledger: Ledger) -> Chunk:
@@ -102,6 +102,6 @@ class Spec(abc.ABC):
 
 
 def padded_width(longest: np.ndarray) -> np.ndarray:
-    """The width for a batch's longest row. Long ones share powers of two, as XLA compiles each."""
+    """The width for a batch's longest row: 5 -> 5, but 20 -> 32, as XLA compiles every width."""
     rounded = np.int64(1) << np.frexp(longest - 1)[1]
     return np.where(longest <= EXACT_WIDTHS, np.maximum(longest, 1), rounded)

@@ -25,7 +25,7 @@ _TRAINER_THREADS = 4  # Fixed, because the order of the trainer's sums depends o
 class _SubwordTokenizer(Tokenizer):
     @functools.cached_property
     def opens_word(self) -> np.ndarray:
-        """Pieces mark either the space before them or, in WordPiece, its absence."""
+        """Most pieces mark a word's start ("▁cat", "Ġcat"). WordPiece marks the rest ("##s")."""
         pieces = pl.Series(self.vocabulary, dtype=pl.String)
         after_space = pieces.str.contains("^[▁Ġ]")
         is_marked = after_space.sum() > pieces.str.starts_with("##").sum()
@@ -111,7 +111,7 @@ class HuggingFaceTokenizer(_SubwordTokenizer):
     def __init__(self, definition: str, lowercase: bool) -> None:
         self._definition = definition
         parsed = json.loads(definition)
-        # Widths are the module's business: a file's own padding would pass for real tokens.
+        # The module pads and cuts by itself. A file's own padding would pass for real tokens.
         bare = json.dumps(parsed | {"padding": None, "truncation": None})
         loaded = import_extra("tokenizers", "text").Tokenizer.from_str(bare)
         self._inner = loaded.compile() if hasattr(loaded, "compile") else loaded  # From 1.0 on.

@@ -45,7 +45,7 @@ class Markers(NamedTuple):
         return len(self.before) + len(self.after)
 
     def around(self, ids: Ragged, max_length: int | None = None) -> Ragged:
-        """Marks every row. A row beyond `max_length` loses its last tokens, never a marker."""
+        """Adds the markers to every row. To fit `max_length`, it cuts tokens, never a marker."""
         lengths = ids.lengths
         if max_length is not None and (lengths > max_length - self.size).any():
             lengths = np.minimum(lengths, max_length - self.size)

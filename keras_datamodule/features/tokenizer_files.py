@@ -99,5 +99,5 @@ def _is_json(content: bytes) -> bool:
 
 
 def _is_protobuf(content: bytes) -> bool:
-    """A model opens with field 1, a piece, whose own field 1 is its spelling."""
+    """Whether it starts as a sentencepiece model does: protobuf field 1, nested in a field 1."""
     return len(content) > 4 and content[0] == content[2] == 0x0A and content[3] < content[1] < 0x80

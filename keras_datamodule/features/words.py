@@ -49,8 +49,8 @@ class WordTokenizer(Tokenizer):
     """Splits by `rule`; a token's id is its place in `tokens`.
 
     Args:
-        reserved: How many of the first tokens no text can spell. With it, a literal "<pad>" in a
-            document is a word like any other.
+        reserved: How many of the first tokens are special ones, which text never maps to. So a
+            literal "<pad>" in a document is a word like any other.
         line_ends: Whether a line end is a token rather than whitespace.
     """
 
@@ -81,7 +81,7 @@ class WordTokenizer(Tokenizer):
         # Some corpora come with their rare words already replaced by this spelling.
         ranked = [token for token in counts.ranked(min_count, vocab_size) if token != "<unk>"]
         tokens = [*RESERVED, *ranked][:vocab_size]
-        if line_ends and "\n" not in tokens:  # Train may be the first part of a single line.
+        if line_ends and "\n" not in tokens:  # Train may hold no line end, though eval does.
             tokens = [*tokens[: vocab_size and vocab_size - 1], "\n"]
         return cls(tokens, rule, lowercase, line_ends, len(RESERVED))
 

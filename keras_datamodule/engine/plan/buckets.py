@@ -1,4 +1,4 @@
-"""Length buckets: a few padded widths that waste little."""
+"""Groups examples by length, so that batches need little padding and come in few shapes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -40,9 +40,9 @@ class Buckets:
 
         Args:
             lengths: For each axis to pad, each example's length.
-            width: Makes buckets of lengths 1 to `width`, up to twice that, and so on.
+            width: Makes buckets of equal range. With 8, they hold lengths 1-8, 9-16 and so on.
             boundaries: The greatest length of each bucket; longer examples share a last one.
-            most: With neither, the number of buckets, placed where they leave the least padding.
+            most: Without `width` or `boundaries`, how many buckets to fit to the lengths.
             grouped: See the class.
         """
         longest = np.maximum.reduce(list(lengths.values()))
@@ -68,7 +68,7 @@ class Buckets:
         return np.maximum.reduce(list(self.widths.values()))
 
     def merge_smaller_than(self, fewest: np.ndarray) -> "Buckets":
-        """Moves the members of a bucket with under `fewest[bucket]` of them into a wider one."""
+        """Merges each bucket that has fewer than `fewest[bucket]` examples into a wider one."""
         target = np.arange(len(fewest))
         first = previous = waiting = 0
         for bucket, count in enumerate(np.bincount(self.of, minlength=len(fewest))):
@@ -76,7 +76,7 @@ class Buckets:
             target[first : bucket + 1] = bucket
             if waiting >= fewest[bucket]:
                 previous, first, waiting = first, bucket + 1, 0
-        if waiting:  # Nothing is wider than the last, so the one before it joins it.
+        if waiting:  # The widest bucket is still too small, so the group before it moves up.
             target[previous:] = len(fewest) - 1
         return replace(self, of=target.astype(np.int32)[self.of])
 

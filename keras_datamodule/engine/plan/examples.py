@@ -1,4 +1,4 @@
-"""What a kind of data tells the engine about one split: which examples exist, how to gather."""
+"""What the engine must know about a split: which examples it has, and how to fetch them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ import numpy as np
 from keras_datamodule.engine.arrays import Batch, offsets_of
 from keras_datamodule.engine.plan.buckets import Buckets
 
-Ids = np.ndarray | range  # A range stands for the array, which 100 million examples make large.
+Ids = np.ndarray | range  # A range saves memory: 100 million int64 ids would take 800 MB.
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,10 @@ class Selection:
     """What to gather: one batch, or several of the same widths at once.
 
     Attributes:
-        ids: Members of `Examples.ids`, as int64; one may come twice.
+        ids: Members of `Examples.ids`, as int64. The same id may appear more than once.
         widths: The padded width of each free axis.
         key: In training, the epoch's key for `randomness.uniform`; otherwise None. Draw by
-            example (or stored position), never by place in `ids`, which differs among shards.
+            an example's id, never by its index in `ids`, which depends on the sharding.
     """
 
     ids: np.ndarray
@@ -33,7 +33,7 @@ class Examples:
     """The examples of one split.
 
     Attributes:
-        ids: What `gather` knows each example by, in input order.
+        ids: The number by which `gather` finds each example, in input order.
         gather: Returns a `Batch` of arrays, `SparseArray`s and dicts of them, each with a row per
             id. Its shapes may depend on the number of ids and on the widths, and on nothing else.
         widths: The free axes, those whose size the data decides, each with a width that fits all
@@ -44,8 +44,9 @@ class Examples:
             buckets, the widest of `widths`) stays within it.
         multiple: Makes the rows of each training batch a multiple of this.
         sources: How many of `ids` belong to each source of a mixture, in turn.
-        weight_rank: The rank of the weights to make up for filler rows: 1 is [B] and 2 is [B, 1].
-        token_weights: Whether the weights are a 0/1 mask, which filling to `multiple` keeps 0/1.
+        weight_rank: Filler rows need weights. If `gather` gives none, 1 makes [B], and 2 [B, 1].
+        token_weights: Whether the weights are a 0/1 mask of tokens. Filler rows that are added
+            to reach `multiple` then leave the other rows' weights as they are.
         notes: What was left out or filled in, with counts, for `describe()` and the log.
     """
 
@@ -87,16 +88,16 @@ def at(ids: Ids, positions: np.ndarray) -> np.ndarray:
 
 
 def pick(values: np.ndarray, ids: Ids) -> np.ndarray:
-    """`values[ids]`, without writing a range out."""
+    """`values[ids]`, without turning a range into an array."""
     return values[ids.start : ids.stop : ids.step] if isinstance(ids, range) else values[ids]
 
 
 def as_array(ids: Ids) -> np.ndarray:
-    """Writes a range out."""
+    """The ids as an array, even if they are a range."""
     return np.arange(ids.start, ids.stop, ids.step) if isinstance(ids, range) else ids
 
 
 def sizes_by_source(ids: Ids, source_sizes: tuple[int, ...]) -> tuple[int, ...]:
-    """How many of the ascending `ids` fall in each of the consecutive sources."""
+    """Counts the ascending `ids` in each source: ids [0, 1, 4] and sizes (3, 2) -> (2, 1)."""
     bounds = np.searchsorted(as_array(ids), offsets_of(np.array(source_sizes)))
     return tuple(np.diff(bounds).tolist())

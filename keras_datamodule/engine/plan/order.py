@@ -25,7 +25,7 @@ class Sampling:
     epoch_size: int | None = None
 
     def quotas(self, sizes: np.ndarray) -> np.ndarray:
-        """[buckets, sources] How many examples an epoch draws from each cell of `sizes`.
+        """[buckets, sources] How many examples an epoch draws, given how many there are (`sizes`).
 
         They are the same in every epoch, which is what keeps the number of steps constant.
         """
@@ -37,7 +37,10 @@ class Sampling:
 
 
 def apportion(total: int, shares: np.ndarray) -> np.ndarray:
-    """Divides `total` by largest remainder. Where it is enough, no positive share gets 0."""
+    """Divides `total` in proportion: 10 and shares [1, 2] -> [3, 7].
+
+    If `total` is large enough, every positive share gets at least 1.
+    """
     if total == shares.sum() and shares.dtype.kind == "i":
         return shares
     exact = shares * (total / (shares.sum() or 1))
@@ -52,7 +55,7 @@ def apportion(total: int, shares: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Order:
-    """An epoch's sequence over several pools of examples, each with a quota, evenly interleaved."""
+    """The order of an epoch that draws `quotas[i]` examples from `pools[i]`, evenly interleaved."""
 
     pools: Sequence[Ids]
     quotas: Sequence[int]
@@ -81,8 +84,8 @@ class Order:
         order = self._shuffled(quota, key_of(key, epoch))
         if quota == size:
             return lambda positions: at(pool, order(positions))
-        # Each epoch goes on round a fixed ring where the last stopped, so that every member is
-        # seen equally often.
+        # Each epoch continues through one fixed order of the pool, so that all members are seen
+        # equally often. With 5 members and a quota of 3: 0 1 2, then 3 4 0, then 1 2 3.
         ring, start = self._shuffled(size, key_of(key, "ring")), epoch * quota % size
         return lambda positions: at(pool, ring((start + order(positions)) % size))
 
@@ -114,7 +117,7 @@ def _shuffle_blocks(size: int, block: int, key: int) -> Lookup:
     """
     whole_blocks, span = size // block, block * BLOCKS_AT_ONCE
     blocks = Permutation(whole_blocks, key)
-    turn = key_of(key, "turn") % size  # Moves the borders, and the short block, each epoch.
+    turn = key_of(key, "turn") % size  # Shifts the blocks' borders anew in each epoch.
 
     def lookup(positions: np.ndarray) -> np.ndarray:
         slots = np.empty(len(positions), np.int64)

@@ -43,10 +43,10 @@ def uniform(key: int, positions: np.ndarray) -> np.ndarray:
 
 
 class Permutation:
-    """A random order of `range(size)` that can be read anywhere without being written out.
+    """A random order of `range(size)` that can be indexed without holding all of it in memory.
 
-    A large one is a Feistel network over a grid just big enough to hold `size`: each round moves
-    a cell along its row and then its column, by amounts that the other coordinate looks up.
+    A large one is a Feistel network. The numbers are cells of a grid. Each round changes a cell's
+    row by a random amount that depends on its column, and then its column likewise by its row.
     """
 
     def __init__(self, size: int, key: int) -> None:
@@ -71,7 +71,7 @@ class Permutation:
             return self._table[positions]
         cells = self._move(positions)
         outside = np.flatnonzero(cells >= self.size)
-        while len(outside):  # The grid's last row is partly empty: walk on until back inside.
+        while len(outside):  # The grid has some cells beyond `size`. Move on from those.
             cells[outside] = self._move(cells[outside])
             outside = outside[cells[outside] >= self.size]
         return cells

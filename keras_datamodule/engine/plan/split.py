@@ -19,7 +19,7 @@ def count_of(size: int | float | None, total: int) -> int:
 
 
 def keep_files(files: tuple[str, ...], rate: float, seed: int) -> tuple[str, ...]:
-    """A share of the files, in their order; never none."""
+    """A random share of the files, at least one, in their original order."""
     kept = choose(len(files), count_of(rate, len(files)), key_of(seed, "files"))
     return tuple(files[index] for index in kept)
 
@@ -55,7 +55,7 @@ class HoldOut:
         return _cut(self._order(total), total, *self.counts(total, unit))
 
     def stratified(self, classes: np.ndarray) -> np.ndarray:
-        """Also gives each class its share, as nearly as rows allow. `classes` count from 0."""
+        """Keeps the classes' proportions in every split. `classes` has each row's, from 0."""
         total = len(classes)
         shuffled = self._order(total)[np.arange(total)]
         by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
@@ -67,7 +67,7 @@ class HoldOut:
         return _cut(order, total, *self.counts(total))
 
     def by_group(self, groups: np.ndarray) -> np.ndarray:
-        """Keeps each group whole, as near the sizes as that allows. `groups` count from 0."""
+        """Keeps each group in one split, so sizes are approximate. Groups are numbered from 0."""
         sizes = np.bincount(groups)
         order = self._order(len(sizes))[np.arange(len(sizes))]
         order = order[sizes[order] > 0]

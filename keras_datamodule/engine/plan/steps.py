@@ -16,7 +16,7 @@ from keras_datamodule.errors import DataError
 
 @dataclass(frozen=True)
 class Shard:
-    """One process's slice of every global batch, which its `devices` divide again."""
+    """Process `index` of `count`. It gets a slice of every batch, which its `devices` share."""
 
     count: int = 1
     index: int = 0
@@ -39,7 +39,10 @@ class Batching:
     shard: Shard = field(default_factory=Shard)
 
     def cut(self, total: int) -> tuple[int, list[int]]:
-        """The number of batches of `total` examples, and their distinct sizes, the last last."""
+        """The number of batches, and their distinct sizes; the final batch's comes last.
+
+        With a size of 4, a `total` of 10 examples gives (3, [4, 2]).
+        """
         rows = np.array(self.size)
         full, last = self.cut_lanes(np.array(total), rows, rows)
         return int(full + (last > 0)), [self.size] * bool(full) + [int(last)] * bool(last)
@@ -47,9 +50,9 @@ class Batching:
     def cut_lanes(
         self, totals: np.ndarray, rows: np.ndarray, unit: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each lane's whole batches of `rows`, and the rows of a last, short one; 0 for none.
+        """For each lane (see `Plan`), the number of full batches, and the size of a short one.
 
-        `drop_remainder` drops what doesn't fill a `unit`.
+        That size is 0 if there is none. `drop_remainder` rounds it down to a multiple of `unit`.
         """
         stride = self.stride(rows)
         full = np.maximum(0, (totals - rows) // stride + 1)
@@ -60,7 +63,7 @@ class Batching:
         return full, last * is_new
 
     def stride(self, rows: np.ndarray) -> np.ndarray:
-        """How far each batch of so many rows starts after the one before."""
+        """The distance between the starts of consecutive batches. Below `rows`, they overlap."""
         return np.minimum(self.shift or rows, rows)
 
 
@@ -77,8 +80,8 @@ class Steps:
 class Plan:
     """The batches of one split, in every epoch.
 
-    Examples stand in lanes: one for each bucket, or a single one. A lane has its own order, cut
-    into batches of its own size; an epoch takes the batches of all lanes in a random order.
+    A lane is the examples that may share a batch: one bucket's, or else all of them. Each lane has
+    its own order and batch size. An epoch takes the batches of all lanes in a random order.
 
     Attributes:
         steps: The batches in an epoch.
@@ -152,7 +155,7 @@ class Plan:
         return self._slice(ids, real, widths)
 
     def _slice(self, ids: np.ndarray, real: np.ndarray, widths: dict[str, np.ndarray]) -> Steps:
-        """Fills the global batches up to what must divide them, and keeps this shard's rows."""
+        """Adds filler rows until each global batch divides evenly, and keeps this shard's rows."""
         shard = self.batching.shard
         if shard.count == 1 and not self.has_fillers:
             return Steps(ids, real, widths, None)

@@ -1,4 +1,4 @@
-"""Where stores live: built aside under a lock, renamed into place, and cleaned up after."""
+"""Builds each store in a temporary folder, so that nobody ever opens one that is half written."""
 
 import contextlib
 import errno
@@ -20,20 +20,21 @@ _log = logging.getLogger("keras_datamodule")
 
 
 def temporary_store(build: Build) -> Store:
-    """Builds a store and removes its files at once. Its maps outlive them; a kill leaves none."""
+    """Builds a store and deletes its files, so that none is left behind. Memory maps still work."""
     root = Path(tempfile.gettempdir())
     with _explain_disk_faults(root), _workshop(root) as workshop:
         return open_store(_write(build, workshop, durable=False), trusted=True)
 
 
 def cached_store(root: Path, recipe: str, edition: str, build: Build) -> Store:
-    """Opens the store for this recipe and edition of the sources, building it if need be.
+    """Opens a cached store, building it if need be.
 
-    A new edition replaces the recipe's older ones.
+    `recipe` identifies the settings, and `edition` the present state of the source files. A new
+    edition replaces the recipe's older ones.
     """
     folder = root / f"{recipe}-{edition}"
     with contextlib.suppress(DamagedStoreError):
-        return open_store(folder)  # Needs no lock, so that a read-only cache serves.
+        return open_store(folder)  # Needs no lock, so that a read-only cache works.
     with _explain_disk_faults(root):
         root.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(root / f"{recipe}.lock"):
@@ -71,7 +72,7 @@ def _workshop(root: Path) -> Iterator[Path]:
     folder = Path(tempfile.mkdtemp(prefix=_WORKSHOP, dir=root))
     try:
         with filelock.FileLock(folder / "lock"):
-            (folder / "scratch").mkdir()  # Only once locked: this is what the sweep looks for.
+            (folder / "scratch").mkdir()  # After locking, as the loop above looks for this.
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -80,7 +80,7 @@ class PartWriter:
         self.info: dict[str, Any] = {}
 
     def append(self, columns: Mapping[str, Column]) -> None:
-        """Adds rows to each of these columns. A column's first rows settle its type and shape."""
+        """Adds rows to each of these columns. A column's first rows fix its type and shape."""
         for name, column in columns.items():
             if name not in self._columns:
                 self._start(name, column)

@@ -38,7 +38,7 @@ class Stream:
         sources: The spans of each source. Several sources are a mixture, and need counts.
         parse: From serialised records to a `pack`ed batch.
         reader: From a file's name to its records. By default, files are TFRecord.
-        dataset_fn: Batches and parses in our place, given the records, `parse` and the batch size.
+        dataset_fn: A user's own batching and parsing, given the records, `parse` and the size.
     """
 
     sources: Sequence[Sequence[FileSpan]]
@@ -54,7 +54,7 @@ class Flow:
     Attributes:
         shuffle_buffer: 0 leaves the records in the order in which they are read.
         interleave: How many files are read in turn.
-        reader_threads: Never changes the order.
+        reader_threads: How many threads read files. It never changes the order.
         service: The address of a tf.data service, whose workers then share the files out.
     """
 
@@ -127,7 +127,7 @@ class StreamFeed:
         return first + permutation(stop - first, self._seed(epoch, "files", source))
 
     def _read(self, stretches: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Dataset:
-        """Reads (spans, records to skip in each, records to take)."""
+        """Reads some records of several spans: (span indices, records to skip, records to take)."""
         width = self.flow.interleave
         threads = min(width, self.flow.reader_threads or os.cpu_count() or 1)
         each = Dataset.from_tensor_slices(stretches)
@@ -140,7 +140,7 @@ class StreamFeed:
         return blend(streams, [self._quotas[source] for source in drawn])
 
     def _draw(self, epoch: tf.Tensor, source: int) -> Dataset:
-        """A source's quota: so many whole passes, and a random share of one more."""
+        """One source's records. A quota of 250 from 100 is two passes and a random half of one."""
         order = self._file_order(epoch, source)
         whole = self._read((order, tf.zeros_like(order), tf.gather(self._reader.counts, order)))
         size, quota = self._sizes[source], self._quotas[source]
@@ -156,7 +156,7 @@ class StreamFeed:
     def _shuffled(self, blocks: Dataset, seed: tf.Tensor) -> Dataset:
         if not self.flow.shuffle_buffer:
             return blocks
-        # A service would hand the end marker to one worker, and the others would never flush.
+        # Under a service, only one worker would get the empty block that releases held records.
         return shuffle(blocks, self.flow.shuffle_buffer, seed, not self.flow.service)
 
     def _batches(self, blocks: Dataset, start: tf.Tensor) -> Dataset:
@@ -186,9 +186,9 @@ class StreamFeed:
         return pack(sharding.slice_batch(batch, shard) if shard.replicas > 1 else batch)
 
     def _own_batches(self, epoch: tf.Tensor) -> Dataset:
-        """Lays the shuffled files end to end, and reads the stretch that fills our slices.
+        """Treats the shuffled files as one sequence, and reads only this shard's stretch of it.
 
-        So files of any sizes give equal steps, and only the last batch needs fillers.
+        All shards then take equal steps, however uneven the files. Only the last batch has fillers.
         """
         assert self.steps is not None and self._rows is not None
         shard, total, last = self.batching.shard, self._sizes[0], self._rows[-1]
@@ -225,7 +225,7 @@ class StreamFeed:
         return -(-rows // shard.replicas) * shard.devices
 
     def _parsed(self, batches: Dataset, fix_rows: bool = True) -> Dataset:
-        """Parses blocks, each with the scale of its weights where there are several replicas."""
+        """Parses blocks. With several replicas, each comes paired with its rows' weight factors."""
         sizes = self._rows or [self.batching.size] * self.batching.drop_remainder
         widths = {self._width(rows) for rows in sizes}
         rows = widths.pop() if len(widths) == 1 and fix_rows else None
@@ -265,7 +265,7 @@ class StreamFeed:
 
 
 def can_shard_by_file(sources: Sequence[Sequence[Any]], flow: Flow, batching: Batching) -> bool:
-    """Whether shards would each read files of their own, were those counted."""
+    """Whether each shard could read its own files, once their records are counted."""
     enough_files = len(sources) == 1 and len(sources[0]) >= batching.shard.count > 1
     return enough_files and flow.shuffle_files and not batching.shift
 

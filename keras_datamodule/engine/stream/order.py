@@ -17,7 +17,7 @@ def permutation(size: Any, seed: tf.Tensor) -> tf.Tensor:
 
 
 def thin(blocks: Dataset, rate: float, seed: tf.Tensor) -> Dataset:
-    """Keeps a random share of the records: always `rate` of those so far, rounded, and never 0."""
+    """Keeps a random share of the records. Of n in all, that is `rate * n` rounded, at least 1."""
 
     def kept_of(seen: tf.Tensor) -> tf.Tensor:
         nearest = tf.cast(tf.cast(seen, tf.float64) * rate + 0.5, tf.int64)
@@ -32,10 +32,10 @@ def thin(blocks: Dataset, rate: float, seed: tf.Tensor) -> Dataset:
 
 
 def shuffle(blocks: Dataset, buffer: int, seed: tf.Tensor, hold_back: bool = True) -> Dataset:
-    """Shuffles `buffer` new records with as many held back, and lets half of them go.
+    """Mixes each `buffer` new records with those held back, holds `buffer`, and emits the rest.
 
     It mixes as `Dataset.shuffle` does, at a fraction of its cost for each record. Without
-    `hold_back`, records stay among their `buffer` neighbours, and no end marker is needed.
+    `hold_back`, each `buffer` records are shuffled alone. With it, an empty block ends the data.
     """
 
     def mix(state: tuple[tf.Tensor, Block], new: Block) -> Any:

@@ -18,13 +18,13 @@ Reader = Callable[[tf.Tensor], tf.data.Dataset]
 Parse = Callable[[tf.Tensor], Any]
 
 _FRAMING_BYTES = 16
-_NUMBERS = 1 << 40  # A place is its span's index times this, plus the record's number.
+_NUMBERS = 1 << 40  # A record's "place" is its span's index times this, plus its own number.
 _SKIP = "or set `on_error` to skip."  # TensorFlow would show any quotation mark escaped.
 
 
 @dataclass(frozen=True)
 class FileSpan:
-    """Consecutive records of one file. Mostly that is all of it.
+    """Consecutive records of one file, usually all of them.
 
     Attributes:
         compression: As `TFRecordDataset` names it.
@@ -55,7 +55,7 @@ def size_of(spans: Sequence[FileSpan]) -> int | None:
 
 
 class Block(NamedTuple):
-    """Serialised records, and the place of each. Ops cost time by the block, not the record."""
+    """Serialised records, and where each came from. One op on a block beats an op for each."""
 
     records: tf.Tensor  # [n] string
     places: tf.Tensor  # [n] int64
@@ -91,7 +91,8 @@ class SpanReader:
         reads_on = (to_end > 0) & tf.equal(skip + count, self.counts[index])
         records = self._open(path, self._compressions[index], offset)
         cut = records.skip(skip).take(tf.where(reads_on, _integers(-1), count))
-        # One of the two, since even a `skip` of 0 costs time for every record. -1 takes all.
+        # Even `skip(0)` slows every record, so a whole file is read without it. One of the two
+        # datasets below is taken in full, by `take(-1)`, and the other not at all, by `take(0)`.
         is_whole = tf.cast(reads_on & tf.equal(skip, 0), tf.int64)
         batches = records.batch(self._block_size).take(-is_whole)
         batches = batches.concatenate(cut.batch(self._block_size).take(is_whole - 1))
@@ -177,9 +178,9 @@ class SpanReader:
 
 
 def _numbered(batches: Dataset) -> Dataset:
-    """(turn, (records, whether the file has ended)), where a failed read leaves out a turn.
+    """Numbers the batches as (number, (records, is the end)). A failed read skips a number.
 
-    An empty batch comes now and then, so that a reader that fails for ever is noticed too.
+    Every 64th is an empty one. Without those, a reader that always fails would never show a gap.
     """
     nothing = Block.empty().records
     marked = batches.map(as_written(lambda records: (records, False)))

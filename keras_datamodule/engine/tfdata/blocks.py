@@ -29,7 +29,7 @@ def gather_alike(
 ) -> Iterator[tuple[Batch, dict[int, slice]]]:
     """Gathers some steps' batches. With `join`, those of the same widths come as one.
 
-    Each comes with the rows that belong to each of its steps, counted from `start`.
+    Each comes with the rows of its steps, counted from `start`: {0: slice(0, 4), 2: slice(4, 8)}.
     """
     steps, key = plan.take(epoch, start, stop), plan.key(epoch)
     sizes, firsts = steps.sizes, offsets_of(steps.sizes)

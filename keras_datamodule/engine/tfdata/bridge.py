@@ -24,9 +24,9 @@ from keras_datamodule.engine.tfdata.feed import pack
 _BLOCK_BATCHES = 64  # A batch waits for its whole block.
 _BLOCK_BYTES = 24 << 20  # From 32 MB on, glibc would map fresh pages for every block.
 _BLOCK_ARRAYS = 256  # Each is an output of the op, and a large op is slow to set up.
-_LONG_COPY_BYTES = 5 << 20  # These free the interpreter lock long enough to earn a second thread.
-# From a large store on a cold disk, a block of scattered rows takes seconds. So the first batch
-# comes alone, in an epoch that is long enough not to feel the extra call.
+_LONG_COPY_BYTES = 5 << 20  # Larger copies release the GIL long enough for a second thread to help.
+# From a large store on a cold disk, a block of scattered rows takes seconds. So an epoch of more
+# blocks than this, where one more call hardly counts, gathers its first batch alone.
 _MANY_CALLS = 16
 
 
@@ -48,7 +48,7 @@ class StoredFeed:
         size = max(1, sum(map(bytes_of, self._first)))
         most = max(1, min(_BLOCK_BATCHES, _BLOCK_BYTES // size, _BLOCK_ARRAYS // len(self._first)))
         calls = math.ceil(plan.steps / most)
-        self._block = math.ceil(plan.steps / calls)  # The last is no stub.
+        self._block = math.ceil(plan.steps / calls)  # Evens the blocks out.
         self._first_block = 1 if calls > _MANY_CALLS else self._block
         self._threads = 2 if self._block * size > _LONG_COPY_BYTES else 1
         # Left to size itself, a prefetch keeps doubling, however large the batches are.
@@ -66,7 +66,7 @@ class StoredFeed:
         return batches if self._is_dense else batches.map(as_written(self._assemble))
 
     def _load(self, epoch: tf.Tensor, first: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
-        """A block's batches. As a list, they are handed on without any op being run, or a copy."""
+        """A block's batches. `ListDataset` hands them on without running an op or copying them."""
         dtypes = [_dtype(array) for array in self._first]
         gather = GuardedFunction(self._gather)
         count, *tensors = gather([epoch, first, stop], [tf.int64, *dtypes * self._block])

@@ -1,4 +1,4 @@
-"""Class weights, folded into sample weights. Keras's own fail beside those, and on dict labels."""
+"""Turns class weights into sample weights. Keras can't combine the two, or weigh dict labels."""
 
 import contextlib
 from collections import Counter, defaultdict
@@ -21,7 +21,7 @@ Tables = Mapping[Label, Mapping[float, float]]  # For each label, the weight of 
 
 
 def check_class_weight(value: Any) -> Any:
-    """Accepts None, "balanced", weights by class, or those by label."""
+    """Accepts None, "balanced", `{class: weight}` or `{label: {class: weight}}`."""
 
     def is_table(table: Any) -> bool:
         return isinstance(table, Mapping) and all(

@@ -1,8 +1,8 @@
 """Keeps the process from hanging at exit while a prefetch thread is inside Python.
 
 A thread that asks for the interpreter lock during finalisation never returns, and TensorFlow waits
-for it. So the graph checks a flag before each call. The exit sets it, and waits for the calls that
-had passed it. A prefetch, however deep or slow, then fills up with errors that nobody reads.
+for it. So the graph checks a flag before each call. At exit we set the flag, and wait for the calls
+under way. Later calls fail outside Python, and fill the prefetch with errors that nobody reads.
 """
 
 import atexit
@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from keras_datamodule.engine.tfdata.feed import Counter
 
-_QUIET_SECONDS = 0.1  # Far longer than a thread takes from the flag into Python.
+_QUIET_SECONDS = 0.1  # Far longer than a thread needs between reading the flag and entering Python.
 _GRACE_SECONDS = 2.0
 
 
@@ -34,7 +34,9 @@ class GuardedFunction:
     def __call__(self, inputs: Sequence[tf.Tensor], dtypes: Sequence[tf.DType]) -> list[tf.Tensor]:
         """Adds the call to the graph, as `tf.numpy_function` does."""
         may_enter = tf.equal(self.is_exiting.read(), 0)
-        if tf.compat.v1.executing_eagerly_outside_functions():  # Or the flag is out of reach.
+        if (
+            tf.compat.v1.executing_eagerly_outside_functions()
+        ):  # In graph mode we can't set the flag.
             _in_use.add(self)
         check = tf.raw_ops.Assert(condition=may_enter, data=["The process is exiting."])
         with tf.control_dependencies([check]):
@@ -62,8 +64,8 @@ if hasattr(os, "register_at_fork"):  # A child has none of the threads that it w
 def _close() -> None:
     if not (functions := list(_in_use)):
         return
-    # Behind a user's `ignore_errors`, only real batches fill a prefetch, and TensorFlow can't stop
-    # one that is still filling. So the usual, shallow ones get the time to finish.
+    # If the user added `ignore_errors`, our errors would never fill a prefetch, and TensorFlow
+    # can't stop one that is still filling. So prefetches first get time to fill with real batches.
     _wait_for(functions, _GRACE_SECONDS)
     for function in functions:
         function.is_exiting.set(1)

@@ -1,4 +1,4 @@
-"""From the batches of an epoch to the datasets that users get. All paths share this tail."""
+"""From the batches of an epoch to the datasets that users get. Every feed ends here."""
 
 import functools
 import uuid
@@ -85,8 +85,8 @@ class Tail:
 
         Keras never tells a dataset its epoch, opens iterators that it doesn't use, peeks at a
         batch, and stops at the last batch without asking for more. So the counter moves when the
-        consumer, past the prefetch, asks for the last batch. Where that is also the first, or
-        can't be told, it moves when the first is asked for.
+        consumer, past the prefetch, asks for the last batch. If an epoch has one batch, or an
+        unknown number, it moves when the first is asked for.
         """
         at_once = int(feed.steps in (None, 1))
         batches = _lazily(lambda: self._epoch(feed, counter.read(then_add=at_once)))
@@ -99,8 +99,9 @@ class Tail:
             counter.read(then_add=1)
             return nothing
 
+        # 0, ..., 0, 1, 0: the 1 runs `move_on`, just before the last batch.
         turns = tf.data.Dataset.range(1).repeat(feed.steps - 1)
-        turns = turns.concatenate(tf.data.Dataset.range(1, -1, -1))  # 0, ..., 0, 1, 0
+        turns = turns.concatenate(tf.data.Dataset.range(1, -1, -1))
         batches = tf.data.Dataset.choose_from_datasets(
             [batches, _lazily(move_on)], turns, stop_on_empty_dataset=False
         )
@@ -146,7 +147,7 @@ class Tail:
         # Seeded ops mix in the global seed, which may differ between workers and between runs.
         tf.compat.v1.get_default_graph().seed = 1
         batches = feed.epoch(epoch, tf.cast(start, tf.int64))
-        # A step is numbered within its epoch, whose length may be unknown.
+        # Epochs may be of unknown length, so each gets its own range of 2**32 step numbers.
         return batches.enumerate(epoch * (1 << 32) + start) if self.augment else batches
 
     def _process(self, feed: Feed, batches: tf.data.Dataset) -> tf.data.Dataset:

@@ -19,7 +19,7 @@ Dataset: TypeAlias = tf.data.Dataset
 
 _BUFFER_BYTES = 256 << 20
 _BUFFER_EXAMPLES = 100_000
-_BOUNDS = np.unique(np.geomspace(4, 1 << 30, 88).astype(np.int64))  # Each a quarter above the last.
+_BOUNDS = np.unique(np.geomspace(4, 1 << 30, 88).astype(np.int64))  # Bucket edges, 25% apart.
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class PipelineFeed:
 
 
 def _spread(values: Any, spec: Any) -> Any:
-    """Gives padding values the structure of an example. One value serves all that is below it."""
+    """Gives padding values the structure of an example. One value covers a whole subtree."""
     if isinstance(spec, Mapping):
         by_name = values if isinstance(values, Mapping) else dict.fromkeys(spec, values)
         return {name: _spread(by_name.get(name), leaf) for name, leaf in spec.items()}

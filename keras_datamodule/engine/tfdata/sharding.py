@@ -31,7 +31,8 @@ def rows_of(batch: Any) -> tf.Tensor:
 def shard_rows(real: tf.Tensor, shard: Shard) -> tuple[tf.Tensor, tf.Tensor]:
     """This shard's rows of a global batch of `real` rows, and what to multiply their weights by.
 
-    As in `Plan`, fillers repeat the last real row with weight 0, and real rows make up for them.
+    As in `Plan`, fillers repeat the last real row with weight 0. Real rows weigh more to make up
+    for them: 3 rows filled up to 4 get 4/3 each, so the batch's mean loss is unchanged.
     """
     filled = -(-real // shard.replicas) * shard.replicas
     size = filled // shard.count

@@ -34,7 +34,7 @@ _ALIASES = {
     for alias in (name, f"{name}s", f"{name}ly", *aliases.split())
 }
 _JITTER = 0.05  # A time may miss its step by this share of a step: clocks drift, decimals round.
-_NEAR_STEPS = 8  # After a longer gap, a series may resume at another phase.
+_NEAR_STEPS = 8  # After a longer gap, times may shift: hourly at :00, then hourly at :20.
 _MONDAY = 4 * DAY  # 1970 began on a Thursday.
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -45,7 +45,7 @@ class Frequency:
     """The step between consecutive rows. Saved modules hold these fields.
 
     Attributes:
-        size: How many units a step has. A "fixed" unit is one of `Times.instants`.
+        size: How many units a step has. For dates, a "fixed" unit is a microsecond.
         local: Whether steps are even on the local clock, as days are, or in UTC, as hours are.
         day: For months, the day that every row falls on; 31 is the month's end.
         roll: For months, which way that day moves when it falls on a weekend.
@@ -71,7 +71,7 @@ class Frequency:
         if unit == "month":
             day, roll = _month_anchor(np.concatenate([before.wall, after.wall]))
             return cls(unit, size, True, day, roll, rule)
-        # Ties go to the local clock for whole days: it is the days that people count.
+        # Take the clock on which more distances are whole steps. On a tie, whole days are local.
         utc_misses = _misses(after.instants - before.instants, size)
         local_misses = _misses(after.wall - before.wall, size)
         local = local_misses < utc_misses or (local_misses == utc_misses and size % DAY == 0)
@@ -99,7 +99,11 @@ class Frequency:
         return (self._ticks(times) - self._origin(freq)) // self.size
 
     def evened(self, times: Times, freq: Any, format: TimeFormat) -> Times:
-        """Moves each time to where most lie in their `periods`, or else to its period's start."""
+        """Moves the times so that all lie equally far into their step (see `periods`).
+
+        That is as far as most of them lie, or else the step's start. In weekly steps, Friday,
+        Friday and Thursday become three Fridays; Tuesday, Friday and Thursday, three Mondays.
+        """
         starts = self.periods(times, freq) * self.size + self._origin(freq)
         if self.unit == "fixed":
             into = self._ticks(times) - starts
@@ -156,7 +160,10 @@ class Frequency:
         return later
 
     def _origin(self, freq: Any) -> int:
-        """A tick at which a step begins. As in pandas, an anchor ends a step, except in "QS-"."""
+        """Where some step begins, in the unit of `_ticks`.
+
+        As in pandas, "W-FRI" ends on Friday and "Q-MAR" in March, but "QS-MAR" starts in March.
+        """
         name, _, anchor = str(freq).strip().lower().partition("-")
         if self.unit == "month" and anchor in _MONTHS:
             ends = name.lstrip("0123456789 ") not in ("qs", "ys", "as")
@@ -241,13 +248,13 @@ def _infer(before: Times, after: Times, format: TimeFormat) -> tuple[Unit, int]:
     if np.is_busday(_dates(wall)).all() and abs(size - DAY) <= _JITTER * DAY:
         weeks = [(times.wall - _MONDAY) // (7 * DAY) for times in (before, after)]
         weekends = distances[weeks[1] - weeks[0] == 1]
-        if len(weekends) > 1 or (weekends < 3.5 * DAY).any():  # One longer gap proves nothing.
+        if len(weekends) > 1 or (weekends < 3.5 * DAY).any():  # A lone long gap may be chance.
             return "business day", 1
     return "fixed", _rounded(size) if _misses(distances, size) else size
 
 
 def _usual_step(distances: np.ndarray) -> int:
-    """The commonest distance, or a shorter one that is common too and explains all the others."""
+    """The commonest distance, or a common shorter one that divides all: [2, 2, 3, 1] -> 1."""
     values, counts = np.unique(distances, return_counts=True)
     commonest = int(values[counts.argmax()])
     if not _misses(values, commonest):

@@ -12,6 +12,8 @@ from keras_datamodule.kinds.timeseries.windows import Intervals
 class Grid:
     """Segments of rows that are consecutive steps. A gap costs one entry, however long it is.
 
+    Rows at the steps 0, 1, 2, 7 and 8 give the rows [0, 3, 5] and the positions [0, 7, 9].
+
     Attributes:
         rows: `[segments + 1]`, each segment's first row, and then the number of rows.
         positions: `[segments + 1]`, the positions of those rows.

@@ -15,7 +15,7 @@ from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.types.ids import as_integers
 
-# Beside the user's columns, so spelled as no column is.
+# These stand beside the user's columns. The NUL keeps the names from clashing.
 _SOURCE, _FIRST, _CODE = "\0source", "\0first", "\0code"
 
 
@@ -95,7 +95,7 @@ class Keys:
         return keys_of(self.frame[column].alias("")).fill_null("")
 
     def find_in(self, known: Mapping[str, list[str]], count: int) -> np.ndarray:
-        """Each series' place among `count` others, or -1 if they don't hold its key just once."""
+        """Each series' index among the `count` in `known`; -1 if it is absent or there twice."""
         if not known:
             return np.full(len(self), 0 if count == 1 else -1)
         places = _places(list(known))
@@ -107,7 +107,7 @@ class Keys:
 
 
 def _places(columns: Sequence[str]) -> dict[str, str]:
-    """Maps stand-ins to the columns' names, which Polars would read as patterns if like "*"."""
+    """Maps safe stand-in names to the real ones. Polars would read a name like "*" as a pattern."""
     return {f"\0{i}": name for i, name in enumerate(columns)}
 
 

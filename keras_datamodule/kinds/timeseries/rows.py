@@ -17,7 +17,7 @@ _GUESSED = "unordered rows of an hour that daylight saving repeats, maybe swappe
 
 @dataclass(frozen=True)
 class TimedRows:
-    """Rows of a source: where each is in it, its series and its time."""
+    """For each row: its number in the source (`origins`), its series (`codes`) and its time."""
 
     origins: np.ndarray
     codes: np.ndarray
@@ -40,7 +40,7 @@ class TimedRows:
         return rows
 
     def blocks(self) -> Iterator[tuple[slice, Times, np.ndarray]]:
-        """Yields rows, their times with the one before, and whether each continues a series."""
+        """Yields some rows, their times from one row earlier, and which continue a series."""
         for start in range(1, max(2, len(self.codes)), _BLOCK_ROWS):
             wider = slice(start - 1, start + _BLOCK_ROWS)
             same = np.diff(self.codes[wider]) == 0
@@ -59,10 +59,10 @@ class TimedRows:
 
 
 def tell_repeats_apart(rows: TimedRows, ledger: Ledger) -> Times:
-    """Moves the second showing of each local time that the clock shows twice.
+    """Gives distinct instants to the local times that come twice when daylight saving ends.
 
-    Only the order of the rows can tell: the second showing begins where time steps back. Where
-    a night's rows don't stand together, as in a shuffled table, that is a guess, and is counted.
+    Only the rows' order can tell: in 02:00, 02:30, 02:00, 02:30, the last two are an hour later.
+    Where a night's rows are scattered, as in a shuffled table, that is a guess, and is counted.
     """
     times = rows.times
     assert times.repeats is not None and times.offsets is not None

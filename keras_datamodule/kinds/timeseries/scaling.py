@@ -1,4 +1,4 @@
-"""What is learnt about the values of the training spans: scalers, and the means that fill."""
+"""What is learnt about the values of the training spans: scalers, and means to fill gaps."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -52,7 +52,7 @@ def fit_by_series(
     """A scaler for each series, from its rows before `stops`; `overall` if it has none."""
     used = stops - series_rows[:-1]
     lengths = np.stack([used, series_rows[1:] - stops], axis=1).ravel()
-    both = fit_group_scaler(overall.method, values, lengths)  # Every other group is held out.
+    both = fit_group_scaler(overall.method, values, lengths)  # Groups alternate: train, held out.
     return either(used > 0, _sparing(of_series(both, slice(0, None, 2)), is_id), overall)
 
 

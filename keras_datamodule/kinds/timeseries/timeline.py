@@ -30,8 +30,8 @@ class Timeline:
     Attributes:
         keys: The series.
         series_rows: `[series + 1]`, each series' first row, and then the number of rows.
-        times: Of each row. In resampling they are evenly spaced, whatever the source's were.
-        latest: Of the last of the source's rows that went into each.
+        times: The time of each row. After resampling they are evenly spaced.
+        latest: For each row, the time of the last source row that was merged into it.
         destinations: For each row of the source, the row that it goes to; -1 if it is left out.
     """
 
@@ -155,7 +155,7 @@ class Arranger:
     def _steps(
         self, rows: TimedRows, frequency: Frequency, chunks: Spool, keys: Keys, floor: bool = False
     ) -> tuple[np.ndarray, np.ndarray, bool]:
-        """Which rows begin a step; the gaps; and whether it took `floor` to place the rows.
+        """Returns which rows begin a new step, the gaps, and whether the rows were resampled.
 
         The gaps are `[gaps, 2]`: how many steps precede each, and its length. With `floor`, each
         row goes to the step that it falls in, rather than to the nearest.

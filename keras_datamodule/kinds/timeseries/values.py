@@ -44,7 +44,7 @@ class ValueReader:
             for index, name in enumerate(columns):
                 present = ~np.isnan(cells[:, index])
                 at = (rows[present], index)
-                if name in self.vocabularies:  # Categories have no mean: the last one stands.
+                if name in self.vocabularies:  # Categories have no mean, so the last one is kept.
                     values[at], counts[at] = cells[present, index], 1
                 else:
                     np.add.at(values, at, cells[present, index])

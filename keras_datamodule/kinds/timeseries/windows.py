@@ -52,7 +52,7 @@ class Intervals:
         return cls(starts[opens], reach[np.roll(opens, -1)])
 
     def touched_by(self, offset: int, length: int) -> "Intervals":
-        """The windows whose `length` steps, from `offset` steps in, meet these positions."""
+        """The windows with any of these positions in their steps `[offset, offset + length)`."""
         return Intervals(self.starts - offset - length + 1, self.stops - offset)
 
     def holding(self, length: int) -> "Intervals":
@@ -84,7 +84,7 @@ class Windows:
         return self.starts[runs] + (ids - self.offsets[runs]) * self.stride
 
     def per_series(self, series: int) -> np.ndarray:
-        """How many windows each of so many series has."""
+        """How many windows each series has, given the number of series."""
         return np.bincount(self.series, np.diff(self.offsets), series).astype(np.int64)
 
 
