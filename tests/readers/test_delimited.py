@@ -1,6 +1,7 @@
 import csv
 import gzip
 import sys
+import warnings
 import zlib
 
 import pytest
@@ -400,6 +401,36 @@ def test_cells_far_down_in_a_nameless_column_are_counted(table):
 def test_a_first_row_may_hold_a_huge_cell(table):
     cell = "a, " * 100_000 + "z"
     assert table(f'1,0,"{cell}"\n2,1,b\n', header=False).columns["column_2"] == [cell, "b"]
+
+
+@pytest.mark.parametrize(
+    ("word", "written", "taken"),
+    [("Łódź", "cp1250", "cp1252"), ("£5", "cp1252", "cp1252"), ("é", "utf-16-le", "utf-16-le")],
+)
+def test_a_guessed_encoding_is_told_once_with_the_way_to_name_it(table, word, written, taken):
+    content = ("city,y\n" + f"{word},1\n" * 2000).encode(written)
+    with pytest.warns(UserWarning, match=f"file1: .* read as {taken}.*encoding=") as caught:
+        result = table([content, content], types={"city": "string"})
+    assert len(caught) == 1
+    assert set(result.columns["city"]) == {word.encode(written).decode(taken)}
+
+
+@pytest.mark.parametrize(
+    ("written", "given"),
+    [("utf-8", None), ("utf-8-sig", None), ("utf-16", None), ("utf-32", None), ("cp1250",) * 2],
+)
+def test_an_encoding_that_is_no_guess_gets_no_warning(table, written, given):
+    with warnings.catch_warnings(action="error"):
+        result = table("city,y\nŁódź,1\n".encode(written), encoding=given)
+    assert result.columns["city"] == ["Łódź"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "encoding"),
+    [("a\x01\x02é", "cp1252"), ("é " * 20 + "\x81", "latin-1"), ("a\0b", "utf-8")],
+)
+def test_control_codes_in_a_cell_do_not_change_the_encoding(table, cell, encoding):
+    assert table(f"v,y\n{cell},1\n".encode(encoding)).columns["v"] == [cell]
 
 
 def test_short_words_in_shift_jis_are_not_taken_for_western(table):

@@ -3,7 +3,10 @@
 import codecs
 import itertools
 import re
+import warnings
 from collections.abc import Iterable, Iterator
+
+import chardet
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.readers.files.access import BrokenStreamError, read_blocks
@@ -16,14 +19,15 @@ _MARKS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes firs
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
-# Windows-1252 is Latin-1 with letters in place of most control codes.
-_WESTERN = "".join(bytes([code]).decode("cp1252", "ignore") or chr(code) for code in range(256))
+# Allowed every encoding that it knows, chardet misreads short Western files: "£5" as Polish "Ł5".
+_WESTERN, _UTF16 = ("cp1252", "latin-1"), ("utf-16-le", "utf-16-be")
+# Western words have few accented letters in a row. Russian or Japanese ones have nothing else.
 _NOT_WESTERN = re.compile(rb"[\xc0-\xff]{5}|(?:[\x81-\xff]{2}[\x40-\xff]?){4}")
-_SURELY_UTF8 = re.compile(rb"\xc3[\xa1-\xba\xbc]")  # Small letters. Other pairs occur by chance.
-_UNASSIGNED = re.compile(rb"[\x81\x8d\x8f\x90\x9d]")
+_UNASSIGNED = re.compile(rb"[\x81\x8d\x8f\x90\x9d]")  # No character of Windows-1252.
+_SURELY_UTF8 = re.compile(rb"\xc3[\xa1-\xba\xbc]")  # "á" to "ü". Other pairs occur by chance.
 
-# Bytes that another encoding can't decode become a lone surrogate. That is not valid UTF-8 either,
-# so one check finds the line for every encoding.
+# Bytes that an encoding can't decode become a lone surrogate, which is invalid in UTF-8. So
+# whatever the file's encoding was, one later check for valid UTF-8 finds the bad line.
 _SPOIL = "keras_datamodule.spoil"
 codecs.register_error(_SPOIL, lambda error: ("\udc80", error.end))
 
@@ -33,15 +37,21 @@ def marked_encoding(head: bytes) -> str | None:
     return next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
 
 
+def _guess(sample: bytes, candidates: tuple[str, ...]) -> str | None:
+    """The likeliest of the candidates, or None if the sample doesn't look like text."""
+    return chardet.detect(
+        sample,
+        max_bytes=len(sample),
+        include_encodings=candidates,
+        prefer_superset=True,  # Windows-1252 rather than Latin-1, where both fit.
+        compat_names=False,
+        no_match_encoding=None,
+    )["encoding"]
+
+
 def unmarked_utf16(head: bytes) -> str | None:
-    """Latin text in UTF-16 is also valid UTF-8, with a NUL beside every letter."""
-    sample = head[:4096]
-    for nuls, encoding in (sample[1::2], "utf-16-le"), (sample[::2], "utf-16-be"):
-        if len(nuls) >= 4 and nuls.count(0) > 0.7 * len(nuls) > 9 * (
-            sample.count(0) - nuls.count(0)
-        ):
-            return encoding
-    return None
+    """UTF-16 without a byte order mark. It passes for UTF-8 with a NUL beside every letter."""
+    return _guess(head[:4096], _UTF16) if re.search(rb"\0.\0.\0", head[:4096]) else None
 
 
 def as_utf8(head: bytes, blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
@@ -78,15 +88,28 @@ def read_text(path: str, reading: Reading) -> Iterator[bytes]:
     blocks = read_blocks(path, reading.limits)
     try:
         head = next(blocks, b"")
-        encoding = marked_encoding(head) or reading.options.encoding or unmarked_utf16(head)
+        encoding = marked_encoding(head) or reading.options.encoding
         if encoding and encoding != reading.options.encoding:
             reading.detect("encoding", encoding)
+        elif not encoding and (encoding := unmarked_utf16(head)):
+            _report_guess(encoding, path, reading)
         recoded = _with_line_feeds(as_utf8(head, blocks, encoding or "utf-8"))
         texts = whole_lines(recoded, reading.limits.line_bytes)
         for text in texts if encoding else _utf8_or_western(texts, path, reading):
             yield text if text.endswith(b"\n") else text + b"\n"
     except BrokenStreamError as error:
         reading.ledger.fault(error)
+
+
+def _report_guess(encoding: str, path: str, reading: Reading) -> None:
+    """Warns once for a source, however many of its files have this encoding."""
+    if encoding not in reading.ledger.detected.get("encoding", ""):
+        warnings.warn(
+            f"{path}: the text is not UTF-8, and was read as {encoding}, which is a guess. Pass "
+            f'encoding="{encoding}" if its letters come out right, or else name its encoding.',
+            stacklevel=2,
+        )
+    reading.detect("encoding", encoding)
 
 
 def _with_line_feeds(blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -128,14 +151,15 @@ def _utf8_or_western(texts: Iterator[bytes], path: str, reading: Reading) -> Ite
                 'encoding="cp1251" or encoding="shift_jis".'
             )
         else:
-            reading.detect("encoding", "cp1252")
-            yield from (_from_western(each, path) for each in rest)
+            encoding = _guess(text, _WESTERN) or "cp1252"  # Control codes make chardet give up.
+            _report_guess(encoding, path, reading)
+            yield from (_from_western(each, encoding, path) for each in rest)
 
 
-def _from_western(text: bytes, path: str) -> bytes:
+def _from_western(text: bytes, encoding: str, path: str) -> bytes:
     if _SURELY_UTF8.search(text) and text.decode(errors="ignore").encode() == text:
         raise DataError(
             f"{path}: the text begins as Windows-1252 and goes on as UTF-8. Save all of it in one "
             'encoding, or pass encoding="cp1252" if that is right throughout.'
         )
-    return codecs.charmap_decode(text, "strict", _WESTERN)[0].encode()
+    return text.decode(encoding, _SPOIL).encode(errors="surrogatepass")
