@@ -1,8 +1,8 @@
 """What every reader yields: some rows, and where each came from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -10,10 +10,12 @@ import polars as pl
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.ledger import Ledger
 
+Item = TypeVar("Item")
+
 
 @dataclass(frozen=True)
 class Chunk:
-    """Rows of a source. Their places follow them through filters and sorts, for error messages.
+    """Rows of a source. Each keeps its file and line through filters and sorts, for errors.
 
     Attributes:
         frame: The rows. A vector is an `Array` column, a ragged one a `List`; missing is null.
@@ -28,12 +30,25 @@ class Chunk:
     def at(
         cls, frame: pl.DataFrame, name: str, unit: str, numbers: np.ndarray | int, source: int = 0
     ) -> Self:
-        """Places rows in `name`. `numbers` are their lines or records, from 1, or the first."""
+        """Rows of the file `name`. `numbers` holds each row's line or record, or the first's."""
         if not isinstance(numbers, np.ndarray):
             numbers = np.arange(numbers, numbers + frame.height)
         origin = pl.Series("origin", [f"{name}, {unit}"]).new_from_index(0, len(numbers))
         sources = pl.Series("source", np.full(len(numbers), source, np.int32))
         return cls(frame, pl.DataFrame([origin, pl.Series("number", numbers, pl.Int64), sources]))
+
+    @classmethod
+    def across(
+        cls, frame: pl.DataFrame, runs: Sequence[tuple[str, np.ndarray]], unit: str, source: int
+    ) -> Self:
+        """Like `at`, for rows of several files. A run is a file's name and its rows' numbers."""
+        names, numbers = zip(*runs, strict=True)
+        chunk = cls.at(frame, names[0], unit, np.concatenate(numbers), source)
+        if len(set(names)) == 1:
+            return chunk
+        origins = pl.Series("origin", [f"{name}, {unit}" for name in names])
+        owners = np.repeat(np.arange(len(runs)), list(map(len, numbers)))
+        return cls(frame, chunk.places.with_columns(origins.gather(owners)))
 
     @classmethod
     def concat(cls, chunks: Sequence["Chunk"]) -> Self:
@@ -45,6 +60,10 @@ class Chunk:
 
     def __len__(self) -> int:
         return self.places.height
+
+    def rechunk(self) -> "Chunk":
+        """The same rows with each column in one block of memory, which speeds up later passes."""
+        return Chunk(self.frame.rechunk(), self.places.rechunk())
 
     def with_frame(self, frame: pl.DataFrame) -> "Chunk":
         """The same rows with other columns."""
@@ -87,3 +106,19 @@ class Chunk:
             problem = problem.replace("{value}", quote(self.frame[column][row]))
         ledger.fault(self.error(row, column, problem), int(bad.sum()))
         return self.filter(~bad)
+
+
+def batches(
+    items: Iterable[Item], size: int, size_of: Callable[[Item], float]
+) -> Iterator[list[Item]]:
+    """Groups items until their sizes add up to `size`, so that many small files cost one call."""
+    batch: list[Item] = []
+    filled = 0.0
+    for item in items:
+        batch.append(item)
+        filled += size_of(item)
+        if filled >= size:
+            yield batch
+            batch, filled = [], 0
+    if batch:
+        yield batch

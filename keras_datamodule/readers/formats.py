@@ -38,7 +38,7 @@ _REFUSED = {
 }
 
 
-def read_parts(
+def read_pieces(
     source: Source, reading: Reading, selection: ColumnChoice, hints: Hints
 ) -> Iterator[Piece]:
     """Yields the selected columns of a source."""
@@ -67,7 +67,7 @@ def format_of(path: str) -> str:
         if re.match(pattern, head):
             raise DataError(f"{path}: this is {what}.")
     matching = (kind for kind, pattern in _FORMATS.items() if re.match(pattern, head))
-    # The name counts only where the content says nothing, as when the first line is damaged.
+    # The suffix is used only if the content matches no format, as when line 1 is damaged.
     is_json = re.search(r"\.(jsonl|ndjson)(\.\w+)?$", path) and b'\n{"' in head
     return next(matching, "JSON Lines" if is_json else "delimited text")
 
@@ -78,7 +78,7 @@ def _read_parquet(
     local = path
     if access.is_remote(path) or access.compression_of(path):  # Polars needs to seek.
         handle, local = tempfile.mkstemp(dir=reading.scratch)
-        with os.fdopen(handle, "wb") as copy:
+        with open(handle, "wb") as copy:
             copy.writelines(access.read_blocks(path, reading.limits))
     try:
         lazy = pl.scan_parquet(os.path.abspath(local), glob=False, hive_partitioning=False)

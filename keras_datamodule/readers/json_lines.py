@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.errors import quote
-from keras_datamodule.readers.delimited.rows import TextRows, batches, cut_rows, place
+from keras_datamodule.readers.chunk import batches
+from keras_datamodule.readers.delimited.rows import TextRows, cut_rows, place
 from keras_datamodule.readers.files.decoding import read_text
 from keras_datamodule.readers.matching import ColumnChoice, fold
 from keras_datamodule.readers.memory.frames import normalize, to_frame_with_cells
@@ -32,7 +33,7 @@ def read_json_lines(
         for rows in cut_rows(read_text(path, reading), path, reading.limits)
     )
     keys: dict[str, None] = {}
-    for batch in batches(filter(len, all_rows), _BATCH_BYTES):
+    for batch in batches(filter(len, all_rows), _BATCH_BYTES, TextRows.size):
         where = f"{batch[0].path}, from line {batch[0].lines[0]}"
         parsed = _parse_quickly(batch, where)
         if parsed is None:
@@ -70,7 +71,7 @@ def _screened(rows: TextRows, reading: Reading) -> TextRows:
     data = np.frombuffer(rows.text, np.uint8)
     ends = rows.find("\n")
     starts = np.append(0, ends[:-1] + 1)
-    openers = np.flatnonzero(data | 0x20 == ord("{"))  # "[" too.
+    openers = np.flatnonzero(data | 0x20 == ord("{"))  # Setting this bit turns "[" into "{".
     counts = np.diff(np.searchsorted(openers, ends), prepend=0)
     for row in np.flatnonzero(counts > limits.nesting):
         bare = np.frombuffer(_STRING.sub(b"", rows.text[starts[row] : ends[row]]), np.uint8) | 0x20
@@ -85,7 +86,10 @@ def _screened(rows: TextRows, reading: Reading) -> TextRows:
 
 
 def _parse_quickly(batch: list[TextRows], where: str) -> tuple[pl.DataFrame, set[str]] | None:
-    """Also returns the keys that hold both numbers and strings, which Polars makes all strings."""
+    """Parses with Polars, or returns None if the lines need `_load_each`.
+
+    Also returns the keys whose strings may be numbers: Polars reads 1 beside "x" as "1".
+    """
     text = b"".join(rows.text for rows in batch)
     if not all(_hold_objects(rows) for rows in batch):
         return None
@@ -106,7 +110,7 @@ def _parse_quickly(batch: list[TextRows], where: str) -> tuple[pl.DataFrame, set
 
 
 def _hold_objects(rows: TextRows) -> bool:
-    """Polars takes the line `null` for an object without keys."""
+    """Whether all lines start with "{". Polars would take the line `null` for an empty object."""
     starts = np.append(0, rows.find("\n")[:-1] + 1)
     return bool((np.frombuffer(rows.text, np.uint8)[starts] == ord("{")).all())
 
@@ -114,7 +118,7 @@ def _hold_objects(rows: TextRows) -> bool:
 def _load_each(
     batch: list[TextRows], reading: Reading
 ) -> tuple[list[dict[str, Any]], list[TextRows]]:
-    """The slow way. It names the line of a fault, and reads the NaN that Python writes."""
+    """Parses line by line. That is slow, but finds a bad line, and reads Python's NaN."""
     records, sound = [], []
     for rows in batch:
         bad = np.zeros(len(rows), bool)

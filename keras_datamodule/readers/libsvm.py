@@ -14,7 +14,7 @@ import polars as pl
 from keras_datamodule.engine.arrays import Ragged, offsets_of
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.ledger import Ledger
-from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.chunk import Chunk, batches
 from keras_datamodule.readers.files.access import is_file, unpacked_name
 from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.overlap import parse_ahead
@@ -71,8 +71,10 @@ def read_libsvm(paths: Sequence[str], reading: Reading, source: int = 0) -> Iter
     ledger = reading.ledger
     lines = filter(len, map(_split_lines, _read_runs(paths, reading, source)))
     heads = (_parse_labels(chunk, ledger) for chunk in _with_queries(lines, paths, reading))
-    for chunk, pairs in _with_pairs(filter(len, heads)):
-        if pairs is None:
+    # A second thread parses each chunk's pairs, while this one reads and splits the next.
+    parses = parse_ahead(lambda chunk: _pair_columns(chunk.frame["pairs"]), filter(len, heads), 1)
+    for chunk, parsed in parses:
+        if (pairs := parsed.result()) is None:
             chunk = _reject_malformed(chunk, ledger)
             pairs = _pair_columns(chunk.frame["pairs"]) if len(chunk) else None
         if len(chunk):
@@ -81,32 +83,20 @@ def read_libsvm(paths: Sequence[str], reading: Reading, source: int = 0) -> Iter
 
 
 def _read_runs(paths: Sequence[str], reading: Reading, source: int) -> Iterator[Chunk]:
-    """Yields a few megabytes of lines at a time, each with the place of its `file` in `paths`."""
-    run: list[Chunk] = []
-    files: list[np.ndarray] = []
-    size = 0
-    for file, path in enumerate(paths):
-        for chunk in read_lines([path], "line", reading, source):
-            run.append(chunk)
-            files.append(np.full(len(chunk), file))
-            size += int(chunk.frame.estimated_size())
-            if size >= _RUN_BYTES:
-                yield _join(run, files)
-                run, files, size = [], [], 0
-    if run:
-        yield _join(run, files)
-
-
-def _join(run: list[Chunk], files: list[np.ndarray]) -> Chunk:
-    chunk = Chunk.concat(run)
-    frame = chunk.frame.rechunk().hstack([pl.Series("file", np.concatenate(files))])
-    return Chunk(frame, chunk.places.rechunk())
+    """Yields a few megabytes of lines at a time, with each one's index in `paths` as `file`."""
+    chunks = (
+        chunk.with_frame(chunk.frame.hstack([pl.Series("file", np.full(len(chunk), file))]))
+        for file, path in enumerate(paths)
+        for chunk in read_lines([path], "line", reading, source)
+    )
+    for run in batches(chunks, _RUN_BYTES, lambda chunk: chunk.frame["line"].estimated_size()):
+        yield Chunk.concat(run).rechunk()
 
 
 def _split_lines(chunk: Chunk) -> Chunk:
     """Keeps the lines that hold data, cut into the texts `label`, `query`, `docid` and `pairs`."""
     data, docid = chunk.frame["line"], pl.lit(None, pl.String)
-    if (stray := data.str.contains(r"\r\s*\S")).any():  # A comment would swallow the rest.
+    if (stray := data.str.contains(r"\r\s*\S")).any():  # With CR line ends, a # hides all below.
         problem = "the line has a carriage return inside. Save the file with LF or CRLF."
         raise chunk.error(stray.arg_true()[0], None, problem)
     if data.str.contains("#", literal=True).any():
@@ -124,7 +114,7 @@ def _split_lines(chunk: Chunk) -> Chunk:
 def _with_queries(
     chunks: Iterable[Chunk], paths: Sequence[str], reading: Reading
 ) -> Iterator[Chunk]:
-    """Sees to it that every line has a query: all of them by `qid:`, or all by side files."""
+    """Gives every line a query. Either all lines have `qid:`, or side files give all queries."""
     has_ids, sides = None, _SideFiles(paths, reading)
     for chunk in chunks:
         query = chunk.frame["query"]
@@ -135,14 +125,14 @@ def _with_queries(
                 raise chunk.error(query.is_not_null().arg_true()[0], None, problem)
             # Before any line is skipped, or the later ones would slide into the wrong lists.
             chunk = chunk.with_frame(chunk.frame.with_columns(query=sides.queries(chunk)))
-        chunk = chunk.filter(chunk.frame["pairs"].is_not_null())  # Undecodable, and counted.
+        chunk = chunk.filter(chunk.frame["pairs"].is_not_null())  # Null if it didn't decode.
         problem = "the line has no qid:Q after its label, though others have. Add it."
         yield chunk.reject(chunk.frame["query"].fill_null("") == "", None, problem, reading.ledger)
     sides.finish_file()
 
 
 class _SideFiles:
-    """Deals lines without `qid:` into lists of the sizes that their files' side files give."""
+    """Numbers the queries of lines without `qid:`. Sizes 2 and 3 give 0, 0, 1, 1, 1."""
 
     def __init__(self, paths: Sequence[str], reading: Reading) -> None:
         self._paths = paths
@@ -155,10 +145,8 @@ class _SideFiles:
     def queries(self, chunk: Chunk) -> pl.Series:
         """The number of each line's list. Chunks must come in order."""
         numbers = []
-        for file, row, count in zip(
-            *np.unique(chunk.frame["file"].to_numpy(), return_index=True, return_counts=True),
-            strict=True,
-        ):
+        files = np.unique(chunk.frame["file"].to_numpy(), return_index=True, return_counts=True)
+        for file, row, count in zip(*files, strict=True):
             if file != self._file:
                 self.finish_file()
                 self._start_file(file, chunk.where(row))
@@ -197,18 +185,12 @@ class _SideFiles:
         self._offsets = offsets_of(np.array(sizes, np.int64))
 
 
-def _with_pairs(chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, list[pl.Series] | None]]:
-    """Parses each chunk's pairs on a second thread, while this one reads and splits the next."""
-    for chunk, parsed in parse_ahead(lambda c: _pair_columns(c.frame["pairs"]), chunks, 1):
-        yield chunk, parsed.result()
-
-
 def _pair_columns(pairs: pl.Series) -> list[pl.Series] | None:
     """The columns `indices` and `values`, or None if any pair is malformed."""
     if (parsed := _parse_pairs(pairs)) is None:
         return None
     indices, values = _in_order(*parsed)
-    # The narrowest type that fits: beside the values, indices are all that waits on disk.
+    # The narrowest type that fits, since indices would be most of what is spooled to disk.
     narrow = indices.values.astype(np.min_scalar_type(indices.values.max(initial=0)))
     columns = pl.Series("indices", narrow), pl.Series("values", values)
     return [as_lists(column, indices.lengths).fill_null([]) for column in columns]
@@ -246,25 +228,21 @@ def _parse_pairs(pairs: pl.Series) -> tuple[Ragged, np.ndarray] | None:
     marks = np.flatnonzero(~real)
     if len(marks) != len(pairs) + 3 or not np.isfinite(values).all():
         return None
-    offsets = (marks - np.arange(len(marks)))[1:-1]  # Each end has two marks.
+    offsets = (marks - np.arange(len(marks)))[1:-1]  # The text starts and ends with two marks.
     return Ragged(indices[real], offsets), values[real]
 
 
 def _reject_malformed(chunk: Chunk, ledger: Ledger) -> Chunk:
-    """The slow way, for a run of lines of which at least one is bad."""
+    """Checks pair by pair. That is slow, so it is only for a chunk that failed to parse."""
     pair = pl.element()
     value = pair.str.splitn(":", 2).struct[1].cast(pl.Float32, strict=False)
     good = pair.str.contains(f"^{_PAIR}$") & value.is_finite().fill_null(False)
     wrong = chunk.frame["pairs"].str.split(" ").list.filter(~good & (pair != "")).list.first()
-    bad = wrong.is_not_null()
-    if bad.any():
-        row = bad.arg_true()[0]
-        problem = (
-            f"{quote(wrong[row])} is not index:value, with a whole number from 0 up and a finite "
-            'float32. Fix it, or pass on_error="skip".'
-        )
-        ledger.fault(chunk.error(row, None, problem), int(bad.sum()))
-    return chunk.filter(~bad)
+    problem = (
+        f"{quote(wrong.drop_nulls().first())} is not index:value, with a whole number from 0 up "
+        'and a finite float32. Fix it, or pass on_error="skip".'
+    )
+    return chunk.reject(wrong.is_not_null(), None, problem, ledger)
 
 
 def _in_order(indices: Ragged, values: np.ndarray) -> tuple[Ragged, np.ndarray]:

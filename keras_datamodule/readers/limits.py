@@ -7,7 +7,7 @@ from typing import Any
 from keras_datamodule import checks
 from keras_datamodule.errors import DataError
 
-_FREE_EXPANSION = 64 << 20  # Tiny repetitive files expand enormously, and harmlessly.
+_FREE_EXPANSION = 64 << 20  # Any file may unpack to this size, however small it is.
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The decimal marks that one source showed, kept to settle "1,234" in a later one."""
+"""The decimal marks found in train, kept to decide what "1,234" means in a later source."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,11 +9,11 @@ NO_SEPARATOR = "\x1f"  # For files of one column: ASCII's unit separator, which 
 
 @dataclass(frozen=True)
 class Marks:
-    """Decimal marks by separator, since a file with another separator had another writer.
+    """Decimal marks by separator. Another separator suggests another program, and other marks.
 
     Attributes:
-        state: For each separator ("" for none) its mark or, where columns differ, that of each
-            column. Saved modules hold it, so its layout is a stored format.
+        state: Such as `{";": ","}` or, where columns differ, `{";": {"price": ",", "km": "."}}`.
+            The key "" stands for no separator. Saved modules hold this, so its layout must stay.
     """
 
     state: Mapping[str, str | Mapping[str, str]] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Marks:
         )
 
     def of_column(self, name: str, separator: str | None) -> str | None:
-        """The mark of a column in a table whose columns differed."""
+        """A column's own mark. None unless the table's columns had different marks."""
         found = self._beside(separator)
         return found.get(name) if isinstance(found, Mapping) else None
 
@@ -45,7 +45,7 @@ class Marks:
 
     def _beside(self, separator: str | None) -> str | Mapping[str, str] | None:
         key = _key(separator)
-        if not key and len(self.state) == 1:  # Nothing suggests another writer.
+        if not key and len(self.state) == 1:  # With no separator to go by, take the only entry.
             key = min(self.state)
         return self.state.get(key)
 

@@ -49,11 +49,11 @@ class ColumnChoice:
         self.folded = set(map(fold, self.spellings))
         self._others = others
         self._limits = limits
-        self._first: tuple[str, set[str]] | None = None  # A file, and its other columns.
+        self._first: tuple[str, set[str]] | None = None  # The first file's unasked columns.
         self._matched: dict[tuple[str, ...], dict[str, str]] = {}
 
     def match(self, names: Sequence[str], where: str) -> dict[str, str]:
-        """Maps the names to keep to their new spelling. `names` are all that `where` has."""
+        """Maps the names to keep to their new spelling. `names` are the columns of `where`."""
         key = tuple(names)
         if key not in self._matched:
             kept = self.rename(names, where)
@@ -62,7 +62,7 @@ class ColumnChoice:
         return self._matched[key]
 
     def rename(self, names: Sequence[str], where: str) -> dict[str, str]:
-        """Like `match`, for a part of a file, which need not have every column."""
+        """Like `match`, for some of a file's rows, which need not have every column."""
         if len(names) > self._limits.columns:
             raise self._limits.exceeded("columns", where, f"has {len(names):,} columns")
         counts = Counter(names)
@@ -112,9 +112,9 @@ class ColumnChoice:
 
 
 def refuse_pattern(values: pl.Series, chunk: Chunk) -> None:
-    """Polars takes a name like "^t$" for a pattern, even in most methods of that one column.
+    """Refuses a column named like "^t$", which most Polars methods take for a pattern.
 
-    Typed numbers without gaps need none of those methods.
+    A column of numbers with no missing value is let through, as it meets none of those methods.
     """
     if not (values.name.startswith("^") and values.name.endswith("$") and len(values)):
         return
@@ -129,7 +129,7 @@ def refuse_pattern(values: pl.Series, chunk: Chunk) -> None:
 
 
 def select(frame: pl.DataFrame, kept: dict[str, str]) -> pl.DataFrame:
-    """Applies what `Selection.match` returned."""
+    """Keeps and renames columns, as `ColumnChoice.match` decided."""
     if list(kept.values()) == frame.columns:
         return frame
     return pl.DataFrame([frame.get_column(old).alias(new) for old, new in kept.items()])

@@ -1,27 +1,27 @@
-"""Lets a parser work on the next pieces of a file while this thread reads and checks others."""
+"""Parses a file's next blocks on other threads, while this thread reads and checks."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
 
-Piece = TypeVar("Piece")
+Job = TypeVar("Job")
 Parsed = TypeVar("Parsed")
 
 
 def parse_ahead(
-    parse: Callable[[Piece], Parsed], pieces: Iterable[Piece], count: int
-) -> Iterator[tuple[Piece, Future[Parsed]]]:
-    """Yields each piece and its parse, in order, with up to `count` later ones under way.
+    parse: Callable[[Job], Parsed], jobs: Iterable[Job], count: int
+) -> Iterator[tuple[Job, Future[Parsed]]]:
+    """Yields each job and its parse, in order, with up to `count` later ones under way.
 
-    A fault in reading a piece is raised after the pieces before it, as it would be without threads.
+    An error from `jobs` is raised after the earlier jobs are yielded, as without threads.
     """
-    # A thread for each piece would visit all of glibc's arenas, which all keep freed memory.
+    # Threads are reused, because glibc keeps the memory that each new thread has freed.
     pool = ThreadPoolExecutor(count + 1)  # Its threads end when it is dropped.
-    started: deque[tuple[Piece, Future[Parsed]]] = deque()
+    started: deque[tuple[Job, Future[Parsed]]] = deque()
     try:
-        for piece in pieces:
-            started.append((piece, _start(pool, parse, piece)))
+        for job in jobs:
+            started.append((job, _start(pool, parse, job)))
             if len(started) > count:
                 yield started.popleft()
     except Exception:
@@ -30,13 +30,13 @@ def parse_ahead(
     yield from started
 
 
-def _start(pool: Executor, parse: Callable[[Piece], Parsed], piece: Piece) -> Future[Parsed]:
+def _start(pool: Executor, parse: Callable[[Job], Parsed], job: Job) -> Future[Parsed]:
     try:
-        return pool.submit(parse, piece)
-    except RuntimeError:  # Pools refuse work once the main thread has ended. Others may train on.
+        return pool.submit(parse, job)
+    except RuntimeError:  # The main thread has ended, so pools refuse work. Parse here instead.
         future: Future[Parsed] = Future()
         try:
-            future.set_result(parse(piece))
+            future.set_result(parse(job))
         except Exception as error:
             future.set_exception(error)
         return future

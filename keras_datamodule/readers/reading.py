@@ -42,7 +42,7 @@ class TableOptions:
     sheet: str | int | None = None
 
     def __post_init__(self) -> None:
-        if self.separator == "\\t":  # As a shell hands it over.
+        if self.separator == "\\t":  # A backslash and a t, as a command line gives it.
             object.__setattr__(self, "separator", "\t")
         if self.separator is not None and not _is_separator(self.separator):
             what = "one ASCII character, other than a quote or a line end"
@@ -99,11 +99,11 @@ def declare_codes(column: str) -> str:
 
 @dataclass(frozen=True)
 class Reading:
-    """The surroundings of one source's read.
+    """What every reader of one source is given: options, limits, and the ledger to report to.
 
     Attributes:
         scratch: A folder for spooled chunks, removed when preparation ends.
-        marks: The decimal marks of train, for cells that the source itself leaves in doubt.
+        marks: The decimal marks of train, for a source whose own cells are all like "1,234".
         remedy_for_codes: What the user can do about a column that was wrongly taken for numbers.
     """
 

@@ -1,6 +1,6 @@
 """Keeps a source's chunks for further passes, in bounded memory."""
 
-import os
+import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.chunk import Chunk, batches
 
 _CHUNK_BYTES = 4 << 20  # Smaller chunks are joined, so that many small files cost no more than one.
-_FEW_PIECES = 2  # So few are not worth copying into one.
+_FEW_CHUNKS = 2  # So few are joined without copying them into one block of memory.
 _MEMORY_BYTES = 48 << 20  # Chunks beyond this wait on disk.
 
 
@@ -65,44 +65,26 @@ def _size(chunk: Chunk) -> int:
 
 
 def _join_small(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    waiting: list[Chunk] = []
-    size = 0
-    for chunk in chunks:
-        if waiting and chunk.frame.schema != waiting[0].frame.schema:
-            yield _join(waiting)
-            waiting, size = [], 0
-        waiting.append(chunk)
-        size += _size(chunk)
-        if size >= _CHUNK_BYTES:
-            yield _join(waiting)
-            waiting, size = [], 0
-    if waiting:
-        yield _join(waiting)
-
-
-def _join(chunks: list[Chunk]) -> Chunk:
-    joined = Chunk.concat(chunks)
-    if len(chunks) <= _FEW_PIECES:
-        return joined
-    return Chunk(joined.frame.rechunk(), joined.places.rechunk())
+    for _, alike in itertools.groupby(chunks, lambda chunk: chunk.frame.schema):
+        for batch in batches(alike, _CHUNK_BYTES, _size):
+            joined = Chunk.concat(batch)
+            yield joined if len(batch) <= _FEW_CHUNKS else joined.rechunk()
 
 
 def _spill(chunk: Chunk, scratch: Path) -> str:
     handle, path = tempfile.mkstemp(dir=scratch)
-    with os.fdopen(handle, "wb") as file:
-        chunk.frame.write_ipc(file)
-    with open(f"{path}.places", "wb") as file:
-        chunk.places.write_ipc(file, compression="lz4")
+    with open(handle, "wb") as rows, open(f"{path}.places", "wb") as places:
+        chunk.frame.write_ipc(rows)
+        chunk.places.write_ipc(places, compression="lz4")
     return path
 
 
 def _load(kept: Chunk | str, columns: Sequence[str] | None) -> Chunk:
-    if isinstance(kept, Chunk):
-        if columns is None:
-            return kept
-        return kept.with_frame(kept.frame[list(columns)] if columns else pl.DataFrame())
-    with open(kept, "rb") as rows, open(f"{kept}.places", "rb") as places:
-        if columns is None:
-            return Chunk(pl.read_ipc(rows), pl.read_ipc(places))
-        frame = pl.read_ipc(rows, columns=list(columns))[list(columns)] if columns else None
-        return Chunk(pl.DataFrame() if frame is None else frame, pl.read_ipc(places))
+    if isinstance(kept, str):
+        with open(kept, "rb") as rows, open(f"{kept}.places", "rb") as places:
+            wanted = None if columns is None else list(columns)
+            frame = pl.DataFrame() if wanted == [] else pl.read_ipc(rows, columns=wanted)
+            kept = Chunk(frame, pl.read_ipc(places))
+    if columns is None:
+        return kept
+    return kept.with_frame(kept.frame[list(columns)] if columns else pl.DataFrame())

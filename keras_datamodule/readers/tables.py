@@ -1,7 +1,6 @@
 """Reads any table source into chunks that all have the same columns and types."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,7 +9,7 @@ import polars as pl
 from keras_datamodule.errors import DataError
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.sources import Source
-from keras_datamodule.readers.formats import read_parts
+from keras_datamodule.readers.formats import read_pieces
 from keras_datamodule.readers.marks import Marks
 from keras_datamodule.readers.matching import ColumnChoice, select
 from keras_datamodule.readers.memory.frames import normalize
@@ -18,7 +17,7 @@ from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.types.cells import Piece
 from keras_datamodule.readers.types.conversion import ColumnFormat, convert, dtype_of, is_in_range
-from keras_datamodule.readers.types.inference import NUMERIC, ColumnType, infer
+from keras_datamodule.readers.types.inference import NUMERIC, ColumnType
 from keras_datamodule.readers.types.survey import Survey
 
 __all__ = ["ColumnType", "Table", "read_table", "table_from"]
@@ -30,7 +29,7 @@ class Table:
 
     Attributes:
         chunks: The rows, in order. All chunks have `chunks.schema`, and missing values are null.
-        types: Each column's type, as JSON. Passed back as `types`, it reads another source alike.
+        types: Each column's type, as JSON. Pass it as `types` to read another source the same way.
         marks: The decimal marks that its cells showed, for the `Reading` of another source.
     """
 
@@ -60,12 +59,12 @@ def read_table(
         types: The type of any column. The rest are inferred from all the rows of all the sources.
     """
 
-    def parts(survey: Survey) -> Iterator[Piece]:
+    def pieces(survey: Survey) -> Iterator[Piece]:
         selection = ColumnChoice(columns, optional, others, types, reading.limits)
         for source in sources:
-            yield from read_parts(source, reading, selection, survey.hints)
+            yield from read_pieces(source, reading, selection, survey.hints)
 
-    table = _settle(parts, reading, types)
+    table = _settle(pieces, reading, Survey(types, reading))
     if not table.chunks.rows:
         why = reading.ledger.first_fault
         raise DataError(
@@ -87,58 +86,43 @@ def table_from(
     """Matches and types chunks that came from elsewhere, as `read_table` does. Reads them once."""
     selection = ColumnChoice(columns, optional, others, types, reading.limits)
 
-    def parts(_: Survey) -> Iterator[Piece]:
+    def pieces(_: Survey) -> Iterator[Piece]:
         for chunk in filter(len, chunks):
             where = chunk.where(0)
             frame = normalize(chunk.frame, where)
             yield Piece(chunk.with_frame(select(frame, selection.match(frame.columns, where))))
 
-    return _settle(parts, reading, types)
+    return _settle(pieces, reading, Survey(types, reading))
 
 
-def _settle(
-    parts: Callable[[Survey], Iterator[Piece]],
-    reading: Reading,
-    given: Mapping[str, ColumnType],
-    presume: bool = True,
-    contested: frozenset[str] = frozenset(),
-) -> Table:
-    """Cells are parsed as they come, so a clean source takes one pass and needs no converting."""
+def _settle(pieces: Callable[[Survey], Iterator[Piece]], reading: Reading, survey: Survey) -> Table:
+    """Reads the pieces and gives each column one type. A clean source takes a single pass."""
     ledger = reading.ledger
     counts = dict(ledger.counts)
-    survey = Survey(given, reading, presume, contested)
     schemas: set[tuple[tuple[str, pl.DataType], ...]] = set()
     in_range = True
 
     def surveyed() -> Iterator[Chunk]:
         nonlocal in_range
-        for chunk in filter(len, map(survey.add, parts(survey))):
+        for chunk in filter(len, map(survey.add, pieces(survey))):
             schemas.add(tuple(chunk.frame.schema.items()))
             in_range = in_range and all(map(is_in_range, chunk.frame))
             yield chunk
 
     chunks = Spool(surveyed(), reading.scratch)
-    disputed = survey.newly_contested()
-    survey.finish()
-    types = {name: infer(seen, given.get(name)) for name, seen in survey.columns.items()}
-    codes: dict[str, ColumnType] = {
-        name: "string"
-        for name, seen in survey.columns.items()
-        if seen.parsed and types[name] == "string"
-    }
-    newly = {name for name in disputed if types[name] in NUMERIC}
-    if codes or newly or survey.misjudged():  # The spelling "1.50" can't be had back from 1.5.
+    if second_survey := survey.finish():
         del chunks
-        ledger.counts = counts
-        return _settle(parts, reading, {**given, **codes}, False, contested | newly)
+        ledger.counts = counts  # Or every skipped row would be counted twice.
+        return _settle(pieces, reading, second_survey)
 
+    types = survey.inferred_types()
     sentinels = _numbers_among(reading.options.na_values or ())
     targets = [_target(name, kind, survey, sentinels, reading) for name, kind in types.items()]
     _report(survey, targets, reading)
     as_wanted = schemas == {tuple((target.name, target.dtype) for target in targets)}
     has_gaps = any(survey.columns[name].has_gaps for name in types if types[name] == "text")
     if not (as_wanted and in_range) or sentinels or has_gaps:
-        converted = map(functools.partial(convert, targets=targets, ledger=ledger), chunks)
+        converted = (convert(chunk, targets, ledger) for chunk in chunks)
         chunks = Spool(converted, reading.scratch)
     marks = {name: survey.columns[name].marks for name, kind in types.items() if kind in NUMERIC}
     return Table(chunks, types, Marks.of(marks))
@@ -161,7 +145,7 @@ def _target(
 
 
 def _numbers_among(spellings: Iterable[str | float]) -> tuple[float, ...]:
-    """`na_values=[-999]` also means "-999.0", and the number in a source that has types."""
+    """The numbers in `na_values`. -999 also matches "-999.0", and -999 in a Parquet column."""
     numbers = []
     for spelling in spellings:
         with contextlib.suppress(ValueError):

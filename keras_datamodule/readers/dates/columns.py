@@ -21,23 +21,23 @@ _USUAL_ORDER = ("year", "month", "day", "hour", "minute", "second")
 
 
 def join_columns(frame: pl.DataFrame, packed_clock: bool) -> pl.Series:
-    """Spells each row as one date and time; null where a part is missing.
+    """Spells each row as one date and time; null where a field is missing.
 
     The columns are a year and smaller units, or a date and a time of day (or hour, minute and
     second). Their names say which is which; where they don't, they go from large to small.
     """
     cells = pl.DataFrame([as_text(column) for column in frame])
     roles = _assign_roles(cells)  # Taken by position, as `pl.col` reads "*" as a pattern.
-    parts = {role: pl.nth(cells.get_column_index(name)) for role, name in roles.items()}
-    return cells.select(_spell(parts, packed_clock)).to_series()
+    fields = {role: pl.nth(cells.get_column_index(name)) for role, name in roles.items()}
+    return cells.select(_spell(fields, packed_clock)).to_series()
 
 
 def has_packed_clock(frame: pl.DataFrame) -> bool:
-    """Whether the hours run to 100 and more, so that 15 is a quarter past midnight."""
-    parts = _assign_roles(pl.DataFrame([as_text(column) for column in frame.head(100)]))
-    if "hour" not in parts or "minute" in parts:
+    """Whether the hour column holds minutes too: 930 is 09:30, and so 15 is 00:15."""
+    fields = _assign_roles(pl.DataFrame([as_text(column) for column in frame.head(100)]))
+    if "hour" not in fields or "minute" in fields:
         return False
-    return _mostly(as_text(frame[parts["hour"]]).unique(), "^[0-9]{3,4}$", share=0.25)
+    return _mostly(as_text(frame[fields["hour"]]).unique(), "^[0-9]{3,4}$", share=0.25)
 
 
 def _assign_roles(cells: pl.DataFrame) -> dict[str, str]:
@@ -52,13 +52,13 @@ def _assign_roles(cells: pl.DataFrame) -> dict[str, str]:
         order = ["date", *_USUAL_ORDER[3:]]
         if _mostly(cells[:, 0], "^[0-9]{1,2}:"):
             names = [names[-1], *names[:-1]]
-    parts = dict(zip(order, names, strict=False))
-    if len(parts) < len(names) or not {"date", "year"} & set(parts):
+    fields = dict(zip(order, names, strict=False))
+    if len(fields) < len(names) or not {"date", "year"} & set(fields):
         raise DataError(
             f"The `time` columns {', '.join(map(quote, cells.columns))} don't add up to a time. "
             "List them from the year or the date down, or pass `time_format`."
         )
-    return parts
+    return fields
 
 
 def as_text(column: pl.Series) -> pl.Series:
@@ -78,35 +78,35 @@ def _mostly(cells: pl.Series, pattern: str, share: float = 0.5) -> bool:
     return cells.str.contains(pattern).sum() > share * cells.count()
 
 
-def _spell(parts: dict[str, pl.Expr], packed_clock: bool) -> pl.Expr:
-    padded = {role: part.str.zfill(2) for role, part in parts.items()}
-    if "date" in parts:
-        date = parts["date"]
-    elif "month" in parts:
+def _spell(fields: dict[str, pl.Expr], packed_clock: bool) -> pl.Expr:
+    padded = {role: field.str.zfill(2) for role, field in fields.items()}
+    if "date" in fields:
+        date = fields["date"]
+    elif "month" in fields:
         date = pl.format(
-            "{}-{}-{}", parts["year"], padded["month"], padded.get("day", pl.lit("01"))
+            "{}-{}-{}", fields["year"], padded["month"], padded.get("day", pl.lit("01"))
         )
         # "Q1" or "2020-W05" may stand where a month was expected.
-        other = pl.format("{} {}", parts["year"], parts["month"])
-        date = pl.when(parts["month"].str.contains("^[QqWwMm][0-9]")).then(other).otherwise(date)
-    elif "quarter" in parts:
-        date = pl.format("{} q{}", parts["year"], parts["quarter"].str.strip_chars("Qq"))
-    elif "week" in parts:
-        weekday = parts.get("day", pl.lit("1"))
-        date = pl.format("{}-w{}-{}", parts["year"], parts["week"].str.strip_chars("Ww"), weekday)
-    elif "day" in parts:  # With no month, it is the day of the year.
-        ordinal = pl.format("{} {}", parts["year"], parts["day"])
+        other = pl.format("{} {}", fields["year"], fields["month"])
+        date = pl.when(fields["month"].str.contains("^[QqWwMm][0-9]")).then(other).otherwise(date)
+    elif "quarter" in fields:
+        date = pl.format("{} q{}", fields["year"], fields["quarter"].str.strip_chars("Qq"))
+    elif "week" in fields:
+        weekday = fields.get("day", pl.lit("1"))
+        date = pl.format("{}-w{}-{}", fields["year"], fields["week"].str.strip_chars("Ww"), weekday)
+    elif "day" in fields:  # With no month, it is the day of the year.
+        ordinal = pl.format("{} {}", fields["year"], fields["day"])
         date = pl.coalesce(ordinal.str.to_date("%Y %j", strict=False).cast(pl.String), ordinal)
     else:
-        date = parts["year"]
-    if "hour" not in parts:
+        date = fields["year"]
+    if "hour" not in fields:
         return date
-    if "minute" in parts:
+    if "minute" in fields:
         clock = pl.concat_str(
-            [padded[role] for role in _USUAL_ORDER[3:] if role in parts], separator=":"
+            [padded[role] for role in _USUAL_ORDER[3:] if role in fields], separator=":"
         )
     elif packed_clock:
-        clock = parts["hour"].str.zfill(4).str.replace("^([0-9]{2})([0-9]{2})$", "${1}:${2}")
+        clock = fields["hour"].str.zfill(4).str.replace("^([0-9]{2})([0-9]{2})$", "${1}:${2}")
     else:
         clock = padded["hour"].str.replace("^([0-9]{2})$", "${1}:00")
         clock = clock.str.replace("^([0-9]{2})([0-9]{2})([0-9]{2})$", "${1}:${2}:${3}")

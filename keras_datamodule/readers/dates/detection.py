@@ -1,4 +1,4 @@
-"""What only a whole column of times can settle: the order of its fields, or what numbers mean."""
+"""Looks at a whole column of times to tell day from month, and what a number stands for."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ NUMBER_FORMATS = ("number", "year", "excel", *EPOCH_UNITS)
 
 _YEARS = (1500, 2200)
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_ORDERS: dict[Order, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+ORDERS: dict[Order, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
 def as_numbers(cells: pl.Series) -> pl.Series:
@@ -32,11 +32,11 @@ def as_numbers(cells: pl.Series) -> pl.Series:
     return text
 
 
-def number_format(parts: Iterable[pl.Series], given: str | None) -> tuple[str, int]:
+def number_format(chunks: Iterable[tuple[Chunk, pl.Series]], given: str | None) -> tuple[str, int]:
     """What a column of numbers stands for, and how many of their decimal places to keep."""
     low, high, whole = float("inf"), float("-inf"), True
     compact, column = dict(_COMPACT), ""
-    for cells in parts:
+    for _, cells in chunks:
         column = cells.name
         numbers = cells.alias("").cast(pl.Float64, strict=False)
         if not len(numbers := numbers.filter(numbers.is_finite())):
@@ -76,10 +76,10 @@ def _is_compact(numbers: pl.Series, low: float, high: float, digits: int) -> boo
     return not spellings.parse_pattern(text, _COMPACT[digits])["wall"].has_nulls()
 
 
-def refuse_year_last(parts: Iterable[tuple[Chunk, pl.Series]], column: str) -> None:
+def refuse_year_last(chunks: Iterable[tuple[Chunk, pl.Series]], column: str) -> None:
     """Refuses dates such as 31012020, which as plain numbers would be put in the wrong order."""
     patterns, days, first = ["%d%m%Y", "%m%d%Y"], set[int](), None
-    for chunk, cells in parts:
+    for chunk, cells in chunks:
         numbers = cells.alias("").drop_nulls()
         if not numbers.dtype.is_integer() or not numbers.is_between(1_011_900, 31_122_100).all():
             return
@@ -99,14 +99,14 @@ def refuse_year_last(parts: Iterable[tuple[Chunk, pl.Series]], column: str) -> N
         )
 
 
-def settle_order(parts: Iterable[tuple[Chunk, pl.Series]], column: str) -> Order | None:
+def settle_order(chunks: Iterable[tuple[Chunk, pl.Series]], column: str) -> Order | None:
     """The order of the fields in dates such as "01/02/2020"; None if there are no such dates."""
     found = []
-    for chunk, text in parts:
+    for chunk, text in chunks:
         if text.str.contains("^[0-9]{4}").all():  # The usual case, and much cheaper to tell.
             continue
         dates = spellings.numeric_dates(text).filter(
-            pl.any_horizontal(pl.col(*_ORDERS).is_not_null())
+            pl.any_horizontal(pl.col(*ORDERS).is_not_null())
         )
         if dates.height:
             places = chunk.take(dates["row"].to_numpy()).places
@@ -114,15 +114,15 @@ def settle_order(parts: Iterable[tuple[Chunk, pl.Series]], column: str) -> Order
     if not found:
         return None
     seen = Chunk.concat(found)
-    fitting = [order for order in _ORDERS if not seen.frame[order].has_nulls()]
+    fitting = [order for order in ORDERS if not seen.frame[order].has_nulls()]
     if not fitting:
         raise _conflict(seen, column)
-    # 31/01/20 can be read year first too. That is a real rival only if it is the first field that
-    # stays put while the last one moves.
+    # 31/01/20 could also be 2031-01-20. Years vary less than days, so year first stays a
+    # candidate only if the first field has fewer distinct values than the last.
     if len(fitting) > 1 and seen.frame["a"].n_unique() >= seen.frame["c"].n_unique():
         fitting = [order for order in fitting if order != "ymd"]
-    differs = (seen.frame[fitting[0]] != seen.frame[fitting[-1]]).to_numpy()
     if len(fitting) > 1:
+        differs = (seen.frame[fitting[0]] != seen.frame[fitting[-1]]).to_numpy()
         raise _ambiguity(seen, int(differs.argmax()), column, fitting)
     _check_century(seen, column, "a" if fitting[0] == "ymd" else "c")
     return fitting[0]
@@ -137,7 +137,7 @@ def _pattern(seen: Chunk, row: int, order: Order) -> str:
 
 
 def _ambiguity(seen: Chunk, row: int, column: str, orders: list[Order]) -> DataError:
-    readings = " or ".join(_ORDERS[order] for order in orders)
+    readings = " or ".join(ORDERS[order] for order in orders)
     options = " or ".join(f'time_format="{_pattern(seen, row, order)}"' for order in orders)
     return seen.error(
         row,
@@ -148,14 +148,14 @@ def _ambiguity(seen: Chunk, row: int, column: str, orders: list[Order]) -> DataE
 
 
 def _conflict(seen: Chunk, column: str) -> DataError:
-    usual = min(_ORDERS, key=lambda order: seen.frame[order].null_count())
+    usual = min(ORDERS, key=lambda order: seen.frame[order].null_count())
     row = int(seen.frame[usual].is_null().arg_true()[0])
-    other = next(order for order in _ORDERS if seen.frame[order][row] is not None)
+    other = next(order for order in ORDERS if seen.frame[order][row] is not None)
     witness = int(seen.frame[other].is_null().arg_true()[0])
     return seen.error(
         row,
         column,
-        f"{quote(seen.frame['text'][row])} is {_ORDERS[other]}, but "
+        f"{quote(seen.frame['text'][row])} is {ORDERS[other]}, but "
         f"{quote(seen.frame['text'][witness])} ({seen.where(witness)}) is not. Write all dates in "
         "one order.",
     )

@@ -1,7 +1,7 @@
 """The ways in which people write a date and a time, read a whole column at once.
 
 Polars' own inference guesses where a date is ambiguous, and takes "01/02/20" for the year 20.
-Here every layout but one explains itself; for that one, the caller gives the order of the fields.
+Here only dates of three such numbers are ambiguous, and the caller gives their `Order`.
 """
 
 import re
@@ -109,10 +109,10 @@ def parse(text: pl.Series, order: Order | None) -> pl.DataFrame:
     """
     if (plain := _parse_plain_iso(text)) is not None:
         return plain
-    # Dates and clocks each repeat a great deal, so every distinct one is read once.
-    parts = _split(text)
-    dates, clocks = parts["date"].unique(), parts["clock"].unique()
-    parts = parts.join(
+    # Dates and times of day ("clocks") repeat a lot, so each distinct one is read once.
+    halves = _split(text)
+    dates, clocks = halves["date"].unique(), halves["clock"].unique()
+    halves = halves.join(
         pl.DataFrame({"date": dates, "days": _days(dates, order)}),
         "date",
         "left",
@@ -120,7 +120,7 @@ def parse(text: pl.Series, order: Order | None) -> pl.DataFrame:
     ).join(_clocks(clocks), "clock", "left", maintain_order="left")
     clocked = pl.col("clock").is_not_null()
     since_midnight = pl.when(clocked).then("since_midnight").otherwise(0)
-    return parts.select(
+    return halves.select(
         wall=pl.col("days") * DAY + since_midnight, offset="offset", clocked=clocked
     )
 

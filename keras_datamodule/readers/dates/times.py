@@ -1,9 +1,8 @@
 """Times, from one column or several: what their format is, and the instants that they name."""
 
-import dataclasses
 import datetime
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,16 +12,8 @@ from keras_datamodule import checks
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.dates import spellings
+from keras_datamodule.readers.dates import detection, spellings
 from keras_datamodule.readers.dates.columns import as_text, has_packed_clock, join_columns
-from keras_datamodule.readers.dates.detection import (
-    EPOCH_UNITS,
-    NUMBER_FORMATS,
-    as_numbers,
-    number_format,
-    refuse_year_last,
-    settle_order,
-)
 from keras_datamodule.readers.dates.spellings import DAY, SECOND, Order
 from keras_datamodule.readers.reading import TableOptions
 from keras_datamodule.readers.spool import Spool
@@ -40,8 +31,8 @@ class Times:
         instants: Microseconds since 1970: in UTC if there are `offsets`, and as written if not.
             Plain numbers are multiplied by `10 ** decimals`.
         offsets: Seconds by which the local clock is ahead of UTC, where a zone is known.
-        repeats: For a local time that the clock shows twice, as daylight saving ends, the seconds
-            from the first showing (which `instants` has) to the second; 0 for other times.
+        repeats: 0, except for a local time that occurs twice as daylight saving ends. `instants`
+            then has its first occurrence, and this has the seconds to the second, usually 3600.
     """
 
     instants: np.ndarray
@@ -56,15 +47,15 @@ class Times:
         return self.instants + self.offsets * np.int64(SECOND)
 
     def before(self, moment: "Times") -> np.ndarray:
-        """Which times precede `moment`. One with no offset is read off the local clock."""
+        """Which times precede `moment`. If it has no offset, local times are compared."""
         if moment.offsets is None or self.offsets is None:
             return self.wall < moment.wall[0]
         return self.instants < moment.instants[0]
 
     def take(self, rows: np.ndarray | slice) -> "Times":
         """The given rows."""
-        parts = (self.offsets, self.repeats)
-        return Times(self.instants[rows], *(None if part is None else part[rows] for part in parts))
+        arrays = (self.offsets, self.repeats)
+        return Times(self.instants[rows], *(None if one is None else one[rows] for one in arrays))
 
 
 @dataclass(frozen=True)
@@ -72,13 +63,13 @@ class TimeFormat:
     """How a source writes its times. Saved modules hold these fields, to read later files alike.
 
     Attributes:
-        pattern: A `strftime` pattern for text, or None for the layouts that explain themselves.
+        pattern: A `strftime` pattern for text, or None to recognise the usual layouts.
         order: The order of the fields in dates such as "01/02/2020".
         numbers: What a number stands for: one of `NUMBER_FORMATS`, or a pattern such as "%Y%m%d".
         packed_clock: Whether a column of clock numbers holds hours and minutes, as 930 does.
         decimals: The decimal places that are kept of plain numbers.
         zone: The name of the time zone, if one is known.
-        aware: Whether times are instants, by their offsets or by `zone`, or only as written.
+        aware: Whether times have a known offset from UTC, written or from `zone`.
         unit: What times are given back as: "date", or the unit of a `Datetime`.
     """
 
@@ -95,18 +86,18 @@ class TimeFormat:
     def detect(
         cls, chunks: Spool, columns: Sequence[str], options: TableOptions, known: Self | None = None
     ) -> Self:
-        """Looks at the whole column, and refuses it if that leaves two readings.
+        """Finds the format from the whole column. Refuses one that can be read in two ways.
 
-        `known` is the training data's format, which settles what it has an answer to.
+        `known` is the training data's format, whose decisions are kept for this source.
         """
         base, given = known or cls(), options.time_format
-        # A pattern that only gives the order leaves the clock, and later ISO files, readable.
+        # Of a pattern like "%d/%m/%Y" only the order is kept, so clocks and ISO dates still parse.
         order = spellings.order_of(given or "")
         pattern = given if given and "%" in given and not order else None
         zone = options.timezone or base.zone
-        found = dataclasses.replace(base, pattern=pattern, order=order or base.order, zone=zone)
+        found = replace(base, pattern=pattern, order=order or base.order, zone=zone)
         if len(columns) > 1 and any(has_packed_clock(c.frame) for c in chunks.select(columns)):
-            found = dataclasses.replace(found, packed_clock=True)
+            found = replace(found, packed_clock=True)
 
         def columns_of_cells() -> Iterable[tuple[Chunk, pl.Series]]:
             return ((chunk, found._cells(chunk, columns)) for chunk in chunks.select(columns))
@@ -114,14 +105,14 @@ class TimeFormat:
         first, cells = next(iter(columns_of_cells()))
         if isinstance(cells.dtype, pl.Datetime):
             zone = found.zone or cells.dtype.time_zone
-            found = dataclasses.replace(found, unit=cells.dtype.time_unit, zone=zone)
+            found = replace(found, unit=cells.dtype.time_unit, zone=zone)
         elif cells.dtype.is_numeric() and not base.numbers:
-            numbers, decimals = number_format((cells for _, cells in columns_of_cells()), given)
-            found = dataclasses.replace(found, numbers=numbers, decimals=decimals)
+            numbers, decimals = detection.number_format(columns_of_cells(), given)
+            found = replace(found, numbers=numbers, decimals=decimals)
             if numbers == "number" and not given:
-                refuse_year_last(columns_of_cells(), columns[0])
+                detection.refuse_year_last(columns_of_cells(), columns[0])
         elif cells.dtype == pl.String and not pattern and not found.order:
-            found = dataclasses.replace(found, order=settle_order(columns_of_cells(), columns[0]))
+            found = replace(found, order=detection.settle_order(columns_of_cells(), columns[0]))
         if known and known.is_dated and not found.is_dated:
             raise first.error(
                 0,
@@ -139,7 +130,7 @@ class TimeFormat:
         # A date alone is the same in every zone, even in one that skips midnight.
         aware = parsed["offset"].count() > 0 or (clocked and self.zone is not None)
         unit = "us" if clocked and self.unit == "date" else self.unit
-        return dataclasses.replace(self, aware=aware, unit=unit)
+        return replace(self, aware=aware, unit=unit)
 
     @property
     def is_dated(self) -> bool:
@@ -183,7 +174,7 @@ class TimeFormat:
         if repeats is None:
             return good, Times(instants, offset.filter(good).to_numpy().astype(np.int32))
         repeated = repeats.filter(good).to_numpy().astype(np.int32)
-        return good, dataclasses.replace(self.at(instants), repeats=repeated)
+        return good, replace(self.at(instants), repeats=repeated)
 
     def at(self, instants: np.ndarray) -> Times:
         """The given instants, with their offsets in `zone`."""
@@ -196,12 +187,14 @@ class TimeFormat:
         """Reads the argument called `name`. Only a time with its own offset gets `offsets`."""
         if isinstance(value, datetime.date | np.datetime64):
             value = value.isoformat() if isinstance(value, datetime.date) else str(value)
-        cells = as_numbers(pl.Series([value]))
+        cells = detection.as_numbers(pl.Series([value]))
         attempts = [
             (self, pl.Series([str(value)]) if self.pattern else cells),
             (TimeFormat(order=self.order), as_text(cells)),
         ]
-        if self.numbers in EPOCH_UNITS and len(str(value)) == 4:  # A year, not a moment of 1970.
+        if (
+            self.numbers in detection.EPOCH_UNITS and len(str(value)) == 4
+        ):  # A year, not a moment of 1970.
             attempts.reverse()
         for reader, cell in attempts if self.is_dated else attempts[:1]:
             wall, offset, _ = reader._parse(cell).row(0)
@@ -230,8 +223,11 @@ class TimeFormat:
 
     def summary(self) -> str:
         """What was detected, for `describe()`."""
-        orders = {"dmy": "day first", "mdy": "month first", "ymd": "year first", None: "dates"}
-        written = self.pattern or self.numbers or orders[self.order]
+        written = (
+            self.pattern
+            or self.numbers
+            or (detection.ORDERS[self.order] if self.order else "dates")
+        )
         return f"{written}, {self.zone or 'with offsets from UTC'}" if self.aware else written
 
     def _expected(self) -> str:
@@ -254,7 +250,7 @@ class TimeFormat:
             return join_columns(frame, self.packed_clock)
         if cells.dtype == pl.Duration:
             return cells.dt.total_microseconds() / SECOND
-        return as_numbers(cells)
+        return detection.as_numbers(cells)
 
     def _parse(self, cells: pl.Series) -> pl.DataFrame:
         """Returns the `wall`, `offset` and `clocked` of `spellings.parse`, for any cells."""
@@ -265,7 +261,7 @@ class TimeFormat:
         elif self.pattern:
             parsed = spellings.parse_pattern(cells, self.pattern)
         elif self.numbers and (digits := cells.str.contains("^[0-9]+$")).any():
-            # A stray mark has made text of a column of numbers.
+            # Train had numbers. Here a cell that is no number has made the column text.
             parsed = self._parse_numbers(cells.set(~digits.fill_null(False), None))
         else:
             parsed = spellings.parse(cells, self.order)
@@ -280,7 +276,7 @@ class TimeFormat:
             cells = cells.clear(len(cells)).cast(pl.Int64)
         elif not cells.dtype.is_numeric():
             cells = cells.cast(pl.Float64, strict=False)
-        if self.numbers not in NUMBER_FORMATS or self.numbers == "year":
+        if self.numbers not in detection.NUMBER_FORMATS or self.numbers == "year":
             pattern = self.numbers if self.numbers and "%" in self.numbers else "%Y"
             return spellings.parse_pattern(as_text(cells), pattern)
         if self.numbers == "excel":
@@ -292,7 +288,7 @@ class TimeFormat:
             if not self.decimals:
                 wall = wall.set((cells != cells.floor()).fill_null(False), None)
             return pl.select(wall=wall, offset=no_offset, clocked=False)
-        per_second = EPOCH_UNITS[self.numbers]
+        per_second = detection.EPOCH_UNITS[self.numbers]
         wall = (
             _scaled(cells // 1000, 1)
             if per_second > SECOND
@@ -304,22 +300,17 @@ class TimeFormat:
 
 
 def check_options(options: TableOptions) -> None:
-    """Refuses a `time_format` or `timezone` that no data could fit."""
-    pattern, zone = options.time_format, options.timezone
+    """Refuses a `time_format` that no data could fit."""
+    pattern = options.time_format
     try:
-        if pattern is not None and pattern not in NUMBER_FORMATS:
-            if not isinstance(pattern, str) or "%" not in pattern:
+        if pattern is not None and pattern not in detection.NUMBER_FORMATS:
+            if "%" not in pattern:
                 raise ValueError(pattern)
             spellings.parse_pattern(pl.Series([""]), pattern)
     except (ValueError, pl.exceptions.PolarsError) as error:
-        what = f'a pattern such as "%d/%m/%Y", or one of {", ".join(map(repr, NUMBER_FORMATS))}'
+        names = ", ".join(map(repr, detection.NUMBER_FORMATS))
+        what = f'a pattern such as "%d/%m/%Y", or one of {names}'
         raise ValueError(checks.expected("time_format", what, pattern)) from error
-    try:
-        if zone is not None:
-            pl.Series([0]).cast(pl.Datetime("us")).dt.replace_time_zone(zone)
-    except (TypeError, pl.exceptions.PolarsError) as error:
-        what = 'the name of a time zone, such as "Europe/Paris"'
-        raise ValueError(checks.expected("timezone", what, zone)) from error
 
 
 def _scaled(numbers: pl.Series, factor: int) -> pl.Series:
@@ -344,7 +335,7 @@ def _parse_typed(cells: pl.Series) -> pl.DataFrame:
 
 
 def _offsets_in_zone(wall: pl.Series, written: pl.Series, zone: str) -> tuple[pl.Series, pl.Series]:
-    """Each time's offset, the written one or else its first in `zone`, and `Times.repeats`."""
+    """Returns each time's offset from UTC (as written, or else by `zone`), and `Times.repeats`."""
     local = wall.set(written.is_not_null(), None).cast(pl.Datetime("us"))
     first = local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
     second = local.dt.replace_time_zone(zone, ambiguous="latest", non_existent="null")

@@ -49,7 +49,7 @@ def split_row(text: bytes, separator: str) -> Row:
 
 
 def _split(lines: list[str], separator: str) -> tuple[list[Row], list[int]]:
-    """Returns the rows, and how many lines precede each of them and the end."""
+    """Returns the rows, and the line (from 0) on which each starts, followed by the end's."""
     if separator == " ":
         lines = [line.removeprefix("# ") for line in lines]  # The header of `np.savetxt`.
     cleaned = (line.removeprefix("\ufeff").replace("\r", " ").rstrip(" ") + "\n" for line in lines)
@@ -69,7 +69,7 @@ def _split(lines: list[str], separator: str) -> tuple[list[Row], list[int]]:
 def detect_dialect(
     head: bytes, path: str, options: TableOptions, selection: ColumnChoice
 ) -> Dialect:
-    """Works on the first lines of a file, in UTF-8."""
+    """Tries each likely separator on a file's first lines, in UTF-8, and takes the best."""
     skipped = 0 if isinstance(options.header, bool) else options.header or 0
     raw = head.split(b"\n", skipped + HEAD_ROWS)[:-1]
     lines = _sample(raw[skipped:])
@@ -111,7 +111,7 @@ def _candidates(lines: list[str], options: TableOptions) -> list[str]:
 
 
 def _are_comma_numbers(lines: list[str], options: TableOptions) -> bool:
-    """Whether this is one column with decimal commas. Without a name it could as well be two."""
+    """Whether lines like "1,5" are one column. That takes a header or `decimal=","` to tell."""
     is_named = not _COMMA_NUMBER.fullmatch(lines[0]) and "," not in lines[0]
     return (is_named or options.decimal == ",") and all(
         map(_COMMA_NUMBER.fullmatch, lines[is_named:])
@@ -128,7 +128,7 @@ def _are_spaced_numbers(lines: list[str]) -> bool:
 
 
 def _merit(dialect: Dialect, rows: list[Row], lines: list[str]) -> tuple[int, int]:
-    """Ranks a way to read the sample: by the names that it finds, then by the rows that fit."""
+    """Scores a separator by the wanted columns that it finds, then by the rows that fit."""
     layout = dialect.layout
     if dialect.separator == NO_SEPARATOR:
         return layout.matches, 0
@@ -138,7 +138,7 @@ def _merit(dialect: Dialect, rows: list[Row], lines: list[str]) -> tuple[int, in
     if width == 1:  # A table only if the header has a separator too: "a," above "1,".
         padded = layout.top < len(lines) and dialect.separator in lines[layout.top]
         return (layout.matches, 1) if padded else (-1, 0)
-    # Text that merely holds commas would pass for a title above a ragged table.
+    # One column of sentences, some with commas, would pass for a title above a ragged table.
     has_title = any(rows[: layout.top])
     is_ragged = sum(len(row) > 1 for row in table) < _CONSISTENT * len(table)
     if has_title and not layout.matches and (is_ragged or len(table) == 1):

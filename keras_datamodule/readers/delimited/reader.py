@@ -25,6 +25,7 @@ from keras_datamodule.readers.sheets.footers import footer_size, may_be_footer, 
 from keras_datamodule.readers.sheets.layout import HEAD_ROWS, TableLayout
 from keras_datamodule.readers.types.cells import Piece
 
+# For a separator, the columns that have held only plain numbers so far, and their types.
 Hints = Callable[[str | None], dict[str, pl.DataType]]
 
 _HEAD_BYTES = 4 << 20
@@ -112,13 +113,14 @@ def _detect(head: bytes, path: str, reading: Reading, selection: ColumnChoice) -
 
 
 def _single_spaces(text: bytes) -> bytes:
-    """Columns that are lined up with spaces have one separator between them, however many."""
+    """For columns lined up with spaces: "  1   2" -> "1 2". Quoted cells stay as they are."""
     return re.sub(rb'("[^"]*")|(?m:^) +| +(?= )', rb"\1", text)
 
 
 def _without_footer(
     all_rows: Iterator[TextRows], dialect: Dialect, reading: Reading
 ) -> Iterator[TextRows]:
+    """Holds back a file's last rows until its end shows which of them are a footer."""
     count, separator = reading.options.skip_footer, dialect.separator
     size = tail_size(reading)
     held: list[TextRows] = []  # The footer may begin in any of these.

@@ -11,18 +11,20 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.errors import quote
+from keras_datamodule.readers.chunk import batches
 from keras_datamodule.readers.delimited.dialect import split_row
-from keras_datamodule.readers.delimited.rows import TextRows, batches
+from keras_datamodule.readers.delimited.rows import TextRows
 from keras_datamodule.readers.overlap import parse_ahead
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.sheets.layout import TableLayout
 
 Dtypes = dict[int, pl.DataType]  # By position, the columns to read straight to numbers.
+Parsed = tuple[pl.DataFrame, list[TextRows]]  # All the columns, and the text that they came from.
 
 _FIRST_BYTES = 128 << 10
 _BATCH_BYTES = 4 << 20
-_BATCHES_AHEAD = 2  # One alone leaves cores idle as its parse begins and ends.
-_CACHED_BYTES = 256 << 10  # Several passes over this much cost little more than one.
+_BATCHES_AHEAD = 2  # With only one, cores would idle while a parse begins and ends.
+_CACHED_BYTES = 256 << 10  # This fits the CPU's cache, so several passes over it are cheap.
 
 
 def parse_rows(
@@ -31,37 +33,32 @@ def parse_rows(
     layout: TableLayout,
     dtypes: Callable[[], Dtypes],
     reading: Reading,
-) -> Iterator[tuple[pl.DataFrame, list[TextRows]]]:
-    """Yields every column of the rows that are sound, and those rows, batch by batch.
+) -> Iterator[Parsed]:
+    """Yields all columns of the good rows, and those rows' text, batch by batch.
 
     `dtypes` may change its answer after each batch, and the next is parsed as it then says.
     """
 
-    def parse(batch: list[TextRows], wanted: Dtypes) -> pl.DataFrame | None:
+    def parse(batch: list[TextRows], wanted: Dtypes) -> Parsed | None:
         try:
-            return _parse(batch, separator, len(layout.names), wanted, truncate=False)
+            return _parse(batch, separator, len(layout.names), wanted, truncate=False), batch
         except pl.exceptions.PolarsError:
             return None
 
-    def sound(
-        frame: pl.DataFrame | None, batch: list[TextRows]
-    ) -> tuple[pl.DataFrame, list[TextRows]]:
-        return (
-            _parse_closely(batch, separator, layout, reading) if frame is None else (frame, batch)
-        )
-
-    if not dtypes():  # The first rows go alone: until they are seen, every column is text.
+    if not dtypes():  # Parse a few rows as text first, to learn which columns hold numbers.
         first, *rest = next(all_rows).cut(_FIRST_BYTES)
-        yield sound(parse([first], {}), [first])
+        yield parse([first], {}) or _parse_closely([first], separator, layout, reading)
         all_rows = itertools.chain(rest, all_rows)
-    jobs = ((batch, dtypes()) for batch in batches(all_rows, _BATCH_BYTES))
+    jobs = ((batch, dtypes()) for batch in batches(all_rows, _BATCH_BYTES, TextRows.size))
     for (batch, guess), parsed in parse_ahead(lambda job: parse(*job), jobs, _BATCHES_AHEAD):
-        yield sound(parsed.result() if guess == dtypes() else parse(batch, dtypes()), batch)
+        result = parsed.result() if guess == dtypes() else parse(batch, dtypes())
+        yield result or _parse_closely(batch, separator, layout, reading)
 
 
 def _parse_closely(
     batch: list[TextRows], separator: str, layout: TableLayout, reading: Reading
-) -> tuple[pl.DataFrame, list[TextRows]]:
+) -> Parsed:
+    """For a batch that Polars refused: rejects the bad rows, and parses the rest as text."""
     batch = [rows.decodable(reading.ledger) for rows in batch]
     batch = [_not_too_wide(rows, separator, layout, reading) for rows in batch]
     try:
@@ -83,7 +80,7 @@ def _parse(
     frame = pl.read_csv(text, separator=separator, schema=schema, truncate_ragged_lines=truncate)
     if frame.height != sum(map(len, batch)):
         raise pl.exceptions.ComputeError("their number is in doubt")
-    return frame.rechunk()  # Or every later pass would join each column's pieces anew.
+    return frame.rechunk()  # Or every later pass would copy each column into one block again.
 
 
 def _has_padding(text: bytes, separator: str) -> bool:
@@ -93,7 +90,7 @@ def _has_padding(text: bytes, separator: str) -> bool:
         before, first, second, third = data[:-3], data[1:-2], data[2:-1], data[3:]
         padded = (first == ord("0")) & (second >= ord("0"))
         if separator <= "," and not (padded & (before <= ord(","))).any():
-            continue  # Half the work of the exact test, and it clears most text.
+            continue  # A rough test that rules out most text, at half the cost of the exact one.
         padded &= (before <= ord('"')) | (before == ord(separator))  # A line end, space or quote.
         padded &= second <= ord("9")
         if padded.any() and (third[padded] != ord(":")).any():  # "2020-01-01 08:00" is harmless.

@@ -19,7 +19,8 @@ from keras_datamodule.readers.limits import Limits
 from keras_datamodule.readers.marks import NO_SEPARATOR
 
 _QUOTE, _LF, _CR = b'"\n\r'
-_BROKEN = b"\xff\xc0"  # Marks a cell with broken quotes. No parser passes it, as it isn't UTF-8.
+# Put into a cell whose quotes are broken. It isn't UTF-8, so the row fails to parse and is found.
+_BROKEN = b"\xff\xc0"
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,11 @@ class TextRows:
         return len(self.lines)
 
     def __add__(self, other: "TextRows") -> "TextRows":
-        return TextRows(
-            self.path, self.text + other.text, np.append(self.lines, other.lines), self.quoted
-        )
+        return replace(self, text=self.text + other.text, lines=np.append(self.lines, other.lines))
+
+    def size(self) -> int:
+        """The length of the text, in bytes."""
+        return len(self.text)
 
     def find(self, character: str) -> np.ndarray:
         """The positions of `character`, outside quotes."""
@@ -72,7 +75,7 @@ class TextRows:
             return self
         keep = np.repeat(~drop, np.diff(self.find("\n"), prepend=-1))
         text = np.frombuffer(self.text, np.uint8)[keep].tobytes()
-        return TextRows(self.path, text, self.lines[~drop], self.quoted)
+        return replace(self, text=text, lines=self.lines[~drop])
 
     def error(self, row: int, problem: str) -> DataError:
         """The error for a row. `problem` says what is wrong and how to mend it."""
@@ -115,7 +118,7 @@ def cut_rows(
     width: int = 0,
     line: int = 1,
 ) -> Iterator[TextRows]:
-    """Cuts runs of lines, the first of which is `line`. Without a `separator`, lines are rows."""
+    """Cuts text into rows, numbered from `line`. Without a `separator`, every line is a row."""
     waiting = b""  # A row whose quoted cell goes on in the next run.
     texts = filter(None, texts)
     following = next(texts, None)
@@ -143,9 +146,12 @@ def cut_rows(
 def _cut_quoted(
     text: bytes, separator: str, width: int, is_last: bool
 ) -> tuple[bytes, np.ndarray, bytes]:
-    """Returns the whole rows, the lines from 0 on which they and the rest start, and the rest."""
+    """Splits text that has quotes into its complete rows and an unfinished last one.
+
+    Between the two it returns the line, from 0, on which each row starts, the unfinished one too.
+    """
     data, quotes, feeds, is_end = _scan(text)
-    # Many programs write tabs and never quote. A line that has all its cells is then a whole row.
+    # Many programs write TSV without quoting. If each line has all its cells, quotes are data.
     is_unquoted = separator == "\t" and not is_end.all() and _are_full(data, feeds, is_end, width)
     if is_unquoted or not _is_strict(data, quotes, separator) or (is_last and len(quotes) % 2):
         text = _requote(text, separator, may_go_on=not is_last, may_span=not is_unquoted)
@@ -170,6 +176,7 @@ def _are_full(data: np.ndarray, feeds: np.ndarray, is_end: np.ndarray, width: in
 
 
 def _is_strict(data: np.ndarray, quotes: np.ndarray, separator: str) -> bool:
+    """Whether every quote opens a cell, closes one, or is doubled, so that none needs mending."""
     is_border = np.zeros(256, bool)
     is_border[[ord(separator), _LF, _QUOTE]] = True
     opening, closing = quotes[::2], quotes[1::2]
@@ -204,26 +211,6 @@ def _requote(text: bytes, separator: str, may_go_on: bool, may_span: bool) -> by
     return re.sub(cell.encode(), strict, text)
 
 
-def batches(all_rows: Iterable[TextRows], size: int) -> Iterator[list[TextRows]]:
-    """Groups rows into about `size` bytes, so that many small files take one call of a parser."""
-    batch: list[TextRows] = []
-    filled = 0
-    for rows in all_rows:
-        batch.append(rows)
-        filled += len(rows.text)
-        if filled >= size:
-            yield batch
-            batch, filled = [], 0
-    if batch:
-        yield batch
-
-
 def place(frame: pl.DataFrame, batch: Sequence[TextRows], source: int) -> Chunk:
     """Gives the rows that were parsed from `batch` their files and lines."""
-    lines = np.concatenate([rows.lines for rows in batch])
-    chunk = Chunk.at(frame, batch[0].path, "line", lines, source)
-    if all(rows.path == batch[0].path for rows in batch):
-        return chunk
-    origins = pl.Series("origin", [f"{rows.path}, line" for rows in batch])
-    owners = np.repeat(np.arange(len(batch)), [len(rows) for rows in batch])
-    return Chunk(frame, chunk.places.with_columns(origins.gather(owners)))
+    return Chunk.across(frame, [(rows.path, rows.lines) for rows in batch], "line", source)

@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import io
 import os
 import zlib
 from collections.abc import Iterator
@@ -43,7 +42,7 @@ def is_file(path: str) -> bool:
 
 
 def find_files(pattern: str) -> list[str]:
-    """Lists a file, a folder's files or a glob's matches, sorted. Never returns none."""
+    """Lists a file, a folder's files or a glob's matches, sorted. No match is an error."""
     if not pattern:
         raise DataError("A source's path is empty. Give a file, a folder or a glob.")
     pattern = pattern if is_remote(pattern) else os.path.expanduser(pattern)
@@ -122,7 +121,7 @@ def compression_of(path: str) -> Compression:
 
 
 def _detect(head: bytes) -> Compression:
-    if is_tfrecord(head):  # A record's length can spell either magic number.
+    if is_tfrecord(head):  # A record's length can look like the first bytes of gzip or zlib.
         return None
     if head.startswith(b"\x1f\x8b\x08"):
         return "gzip"
@@ -130,7 +129,7 @@ def _detect(head: bytes) -> Compression:
         return None
     if head[0] == 0x78 and head[1] in b"\x01\x9c\xda":  # The usual headers, which no text has.
         return "zlib"
-    # Text can pass zlib's two-byte check: "80", "x^", "hb". It won't also inflate.
+    # Text that starts with "80", "x^" or "hb" has a valid zlib header too, but fails to unpack.
     inflater = zlib.decompressobj()
     try:
         inflated = inflater.decompress(head)
@@ -160,12 +159,12 @@ def read_head(path: str, size: int = 64 << 10) -> bytes:
         head = file.read(max(size, _HEAD))
     if _detect(head[:_HEAD]) is None:
         return head[:size]
-    unpacked = io.BytesIO()
-    with contextlib.suppress(BrokenStreamError):  # The reader proper reports it, with the place.
+    unpacked = b""
+    with contextlib.suppress(BrokenStreamError):  # The file's reader will report it.
         for block in _inflate(iter([head]), path):
-            if unpacked.write(block) and unpacked.tell() >= size:
+            if len(unpacked := unpacked + block) >= size:
                 break
-    return unpacked.getvalue()[:size]
+    return unpacked[:size]
 
 
 def _raw_blocks(head: bytes, file: BinaryIO) -> Iterator[bytes]:
@@ -204,7 +203,7 @@ def _inflate(blocks: Iterator[bytes], path: str) -> Iterator[bytes]:
 
 
 def _salvage(inflater: Any, block: bytes) -> Iterator[bytes]:
-    """zlib discards a call's output when it meets damage. Byte by byte, it gives all before it."""
+    """Unpacks a damaged block up to the damage. Byte by byte, as a failed call returns nothing."""
     unpacked = bytearray()
     with contextlib.suppress(zlib.error):
         for place in range(len(block)):

@@ -19,7 +19,7 @@ def is_tfrecord(head: bytes) -> bool:
 
 def find_corrupt(payloads: Sequence[bytes], block: bytes, ends: Sequence[int]) -> list[int]:
     """Which payloads don't match the checksums before their records' `ends` in `block`."""
-    word_at = np.ndarray(len(block) - 3, "<u4", block, strides=(1,))  # A word at every byte.
+    word_at = np.ndarray(len(block) - 3, "<u4", block, strides=(1,))  # A uint32 at each offset.
     found = np.fromiter(map(crc32c, payloads), np.uint32, len(payloads))
     return np.flatnonzero(_masked(found) != word_at[np.array(ends) - FOOTER]).tolist()
 

@@ -62,13 +62,13 @@ def as_utf8(head: bytes, blocks: Iterable[bytes], encoding: str) -> Iterator[byt
         yield from blocks
         return
     if encoding in ("utf-16", "utf-32") and not marked_encoding(head):
-        encoding += "-le"  # Python's incremental decoders insist on a mark.
+        encoding += "-le"  # Python's decoders need a byte order, if there is no mark.
     for i, text in enumerate(codecs.iterdecode(itertools.chain([head], blocks), encoding, _SPOIL)):
         yield (text if i else text.removeprefix("\ufeff")).encode(errors="surrogatepass")
 
 
 def whole_lines(blocks: Iterable[bytes], line_bytes: int) -> Iterator[bytes]:
-    """Cuts blocks anew, at line ends. An overlong line comes unfinished, to be refused early."""
+    """Regroups blocks to end at line ends. Stops inside a too long line, for callers to refuse."""
     waiting: list[bytes | memoryview] = []
     size = 0
     for block in blocks:
@@ -133,7 +133,7 @@ def _replace_returns(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _utf8_or_western(texts: Iterator[bytes], path: str, reading: Reading) -> Iterator[bytes]:
-    """The first run that isn't ASCII decides, however late in the file it comes."""
+    """Recodes a file that names no encoding. Its first lines that aren't ASCII decide which."""
     for text in texts:
         if text.isascii():
             yield text
@@ -142,7 +142,7 @@ def _utf8_or_western(texts: Iterator[bytes], path: str, reading: Reading) -> Ite
         bad_bytes = len(text) - len(valid.encode())
         letters = len(valid) - len(valid.encode("ascii", "ignore"))
         rest = itertools.chain([text], texts)
-        if 10 * letters >= bad_bytes:  # UTF-8. The rows with bad bytes, if any, are faults.
+        if 10 * letters >= bad_bytes:  # UTF-8, maybe damaged. Bad rows are rejected later.
             reading.detect("encoding", "utf-8")
             yield from rest
         elif _NOT_WESTERN.search(text) or 10 * len(_UNASSIGNED.findall(text)) > bad_bytes:

@@ -12,13 +12,8 @@ import polars as pl
 
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.files import decoding
 from keras_datamodule.readers.files.access import BrokenStreamError, read_blocks
-from keras_datamodule.readers.files.decoding import (
-    as_utf8,
-    marked_encoding,
-    unmarked_utf16,
-    whole_lines,
-)
 from keras_datamodule.readers.reading import Reading
 
 
@@ -32,8 +27,7 @@ def read_lines(
     """
     for path in paths:
         try:
-            for number, lines in _read_file(path, reading):
-                yield Chunk.at(lines.to_frame(column), path, "line", number, source)
+            yield from _read_file(path, column, reading, source)
         except BrokenStreamError as error:
             reading.ledger.fault(error)
 
@@ -47,13 +41,13 @@ def ends_its_last_line(path: str, reading: Reading) -> bool:
     return tail.rstrip(b"\0").endswith(b"\n")  # Wide encodings may put NULs after it.
 
 
-def _read_file(path: str, reading: Reading) -> Iterator[tuple[int, pl.Series]]:
-    """Yields runs of lines, each with the number of its first."""
+def _read_file(path: str, column: str, reading: Reading, source: int) -> Iterator[Chunk]:
     blocks = read_blocks(path, reading.limits)
     head = next(blocks, b"")
     encoding = _encoding_of(head, path, reading)
     number = 1
-    for text in whole_lines(as_utf8(head, blocks, encoding), reading.limits.line_bytes):
+    recoded = decoding.as_utf8(head, blocks, encoding)
+    for text in decoding.whole_lines(recoded, reading.limits.line_bytes):
         if b"\r" in text:
             text = text.replace(b"\r\n", b"\n")
         text = text.removesuffix(b"\n")
@@ -62,15 +56,15 @@ def _read_file(path: str, reading: Reading) -> Iterator[tuple[int, pl.Series]]:
             lines = pl.Series([text.decode()]).str.split("\n").explode(empty_as_null=False)
         except UnicodeDecodeError:
             lines = _decode_each(text, path, number, encoding, reading)
-        yield number, lines
+        yield Chunk.at(lines.to_frame(column), path, "line", number, source)
         number += len(lines)
 
 
 def _encoding_of(head: bytes, path: str, reading: Reading) -> str:
-    given, marked = reading.options.encoding, marked_encoding(head)
+    given, marked = reading.options.encoding, decoding.marked_encoding(head)
     if marked and marked not in ("utf-8", given):
         reading.detect("encoding", marked)
-    if not (given or marked) and (guess := unmarked_utf16(head)):
+    if not (given or marked) and (guess := decoding.unmarked_utf16(head)):
         raise DataError(
             f"{path}, line 1: every other byte is NUL, as in UTF-16 without a byte order mark. "
             f'Pass encoding="{guess}", or encoding="utf-8" if the NULs are data.'
@@ -90,7 +84,7 @@ def _check_lengths(text: bytes, path: str, first: int, reading: Reading) -> None
 
 
 def _decode_each(text: bytes, path: str, first: int, encoding: str, reading: Reading) -> pl.Series:
-    """The slow way, for a run of lines of which at least one is bad."""
+    """Decodes line by line. That is slow, so it is only for text that failed to decode whole."""
     lines: list[str | None] = []
     for number, line in enumerate(text.split(b"\n"), first):
         try:

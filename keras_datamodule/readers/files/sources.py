@@ -114,7 +114,7 @@ def check_source(name: str, source: Any) -> None:
 def resolve(name: str, source: Any) -> list[Source]:
     """Finds a source's files. A mixture gives one `Source` for each of its own."""
     if isinstance(source, Mixture):
-        return [_resolve(f"{name}[{i}]", part, i) for i, part in enumerate(source.sources)]
+        return [_resolve(f"{name}[{i}]", one, i) for i, one in enumerate(source.sources)]
     return [_resolve(name, source, 0)]
 
 

@@ -1,5 +1,6 @@
 """Data that is already in memory, as Polars frames: arrays, dicts, and other libraries' frames."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -25,7 +26,7 @@ def to_frame(data: Any, name: str) -> pl.DataFrame:
 def to_frame_with_cells(
     data: Any, name: str, selection: ColumnChoice | None = None
 ) -> tuple[pl.DataFrame, set[str]]:
-    """Also names the columns whose text may be numbers, such as those that mix the two."""
+    """Like `to_frame`. Also names the columns whose text may be numbers, such as [1, "2"]."""
     named = list(_columns(data, name))
     kept = selection.match([key for key, _ in named], name) if selection else None
     columns = []
@@ -43,23 +44,17 @@ def to_frame_with_cells(
         columns.append(series.alias(kept[key] if kept else key))
         if is_mixed or holds_decimals(series):
             cells.add(columns[-1].name)
-    _check_lengths(name, {values.name: len(values) for values in columns})
+    for series in columns:
+        if len(series) != len(first := columns[0]):
+            raise DataError(
+                f"{name}: column {quote(first.name)} has {len(first)} values, but column "
+                f"{quote(series.name)} has {len(series)}. Give every column one value for each row."
+            )
     return _simple_frame(columns, name), cells
 
 
-def _check_lengths(name: str, lengths: Mapping[str, int]) -> None:
-    """Refuses columns of unequal length, with both counts."""
-    first = next(iter(lengths), "")
-    for key, length in lengths.items():
-        if length != lengths[first]:
-            raise DataError(
-                f"{name}: column {quote(first)} has {lengths[first]} values, but column "
-                f"{quote(key)} has {length}. Give every column one value for each row."
-            )
-
-
 def normalize(frame: pl.DataFrame, name: str) -> pl.DataFrame:
-    """Spreads structs over columns, and replaces the dtypes that nothing downstream knows."""
+    """Gives each field of a struct a column, and replaces rare dtypes: Enum becomes String."""
     if all(_simple(dtype) == dtype and dtype != pl.Struct for dtype in frame.dtypes):
         return frame
     return _simple_frame(frame.get_columns(), name)
@@ -67,13 +62,12 @@ def normalize(frame: pl.DataFrame, name: str) -> pl.DataFrame:
 
 def _simple_frame(given: list[pl.Series], name: str) -> pl.DataFrame:
     columns: dict[str, pl.Series] = {}
-    for values in given:
-        for leaf in _leaves(values):
-            if leaf.name in columns:
-                raise DataError(
-                    f"{name}: two columns have the duplicate name {quote(leaf.name)}. Rename one."
-                )
-            columns[leaf.name] = leaf
+    for leaf in itertools.chain.from_iterable(map(_leaves, given)):
+        if leaf.name in columns:
+            raise DataError(
+                f"{name}: two columns have the duplicate name {quote(leaf.name)}. Rename one."
+            )
+        columns[leaf.name] = leaf
     return pl.DataFrame(columns)
 
 
@@ -195,7 +189,7 @@ def _from_objects(items: list[Any]) -> tuple[pl.Series, bool]:
 
 
 def _from_lists(rows: list[Any]) -> pl.Series:
-    """Types all the values together: row by row, `[1]` would make an integer of a later 2.5."""
+    """Builds a column of lists. Typed row by row, [[1], [2.5]] would become integers."""
     present = [
         row for row in rows if row is not None and not (isinstance(row, float) and row != row)
     ]

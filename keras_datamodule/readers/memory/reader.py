@@ -26,31 +26,26 @@ def read_data(source: Source, reading: Reading, selection: ColumnChoice) -> Iter
         yield from _read_aligned(source, reading, selection)
     elif is_dataset(data):
         yield from read_frames(
-            _dataset_frames(data, name), name, "element", source.index, selection
+            _dataset_frames(data, name, selection), name, "element", source.index
         )
     elif isinstance(data, pl.LazyFrame):
         yield from read_frames(lazy_frames(data, name, selection), name, "row", source.index)
     else:
         frame, cells = to_frame_with_cells(data, name, selection)
-        for part in read_frames(_slices(frame), name, "row", source.index):
-            yield Piece(part.chunk, cells)
+        for piece in read_frames(
+            frame.iter_slices(_rows_per_chunk(frame)), name, "row", source.index
+        ):
+            yield Piece(piece.chunk, cells)
 
 
 def read_frames(
-    frames: Iterator[pl.DataFrame],
-    name: str,
-    unit: str,
-    source: int,
-    selection: ColumnChoice | None = None,
+    frames: Iterator[pl.DataFrame], name: str, unit: str, source: int
 ) -> Iterator[Piece]:
-    """Numbers the rows of consecutive frames. Without `selection` they are selected already."""
+    """Numbers the rows of consecutive frames, from 1."""
     number = 1
     for frame in frames:
-        rows = np.arange(number, number + frame.height)
+        yield Piece(Chunk.at(frame, name, unit, number, source))
         number += frame.height
-        if selection:
-            frame = select(frame, selection.match(frame.columns, name))
-        yield Piece(Chunk.at(frame, name, unit, rows, source))
 
 
 def lazy_frames(lazy: pl.LazyFrame, name: str, selection: ColumnChoice) -> Iterator[pl.DataFrame]:
@@ -71,10 +66,6 @@ def _rows_per_chunk(frame: pl.DataFrame) -> int:
     return max(1, _CHUNK_BYTES * frame.height // max(int(frame.estimated_size()), frame.height, 1))
 
 
-def _slices(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    return frame.iter_slices(_rows_per_chunk(frame))
-
-
 def _read_aligned(source: Source, reading: Reading, selection: ColumnChoice) -> Iterator[Piece]:
     """A dict in which some columns are files of one value per line."""
     files = {str(k): v for k, v in source.data.items() if isinstance(v, LineFiles)}
@@ -88,7 +79,7 @@ def _read_aligned(source: Source, reading: Reading, selection: ColumnChoice) -> 
         lines = runs[: len(files)]
         joined = pl.DataFrame([values for run in runs for values in run.frame])
         chunk = Chunk(select(joined, kept), _places(lines))
-        if any(joined[key].has_nulls() for key in files):  # Undecodable, and counted already.
+        if any(joined[key].has_nulls() for key in files):  # Lines that were skipped.
             chunk = chunk.filter(np.all([joined[key].is_not_null() for key in files], axis=0))
         yield Piece(chunk, cells, localized=True)
 
@@ -96,7 +87,11 @@ def _read_aligned(source: Source, reading: Reading, selection: ColumnChoice) -> 
 def _aligned_runs(
     files: dict[str, LineFiles], frame: pl.DataFrame, source: Source, reading: Reading
 ) -> Iterator[list[Chunk]]:
-    """Equally many files are paired off, since faults in two of them can leave the totals equal."""
+    """Yields the same rows of every column, a chunk for each.
+
+    Columns with equally many files are compared file by file. Otherwise a line too many in one
+    file and a line too few in the next would shift the rows between them unnoticed.
+    """
     groups = [[column.paths for column in files.values()]]
     if not frame.width and len(set(map(len, groups[0]))) == 1:
         groups = [[(path,) for path in paths] for paths in zip(*groups[0], strict=True)]
@@ -139,7 +134,7 @@ def _zip(streams: dict[str, Iterator[Chunk]]) -> Iterator[list[Chunk]]:
 
 
 def _places(runs: list[Chunk]) -> pl.DataFrame:
-    """A row lies in several files. Any of them may hold its fault, so its place names them all."""
+    """Names all the files that a row comes from, for errors: "a.en and a.de, line 7"."""
     places = runs[0].places
     firsts = [run.places.row(0) for run in runs]
     alike = (origin for origin, number, _ in firsts if number == firsts[0][1])
@@ -147,7 +142,7 @@ def _places(runs: list[Chunk]) -> pl.DataFrame:
     return places.with_columns(origin=pl.lit(" and ".join(names) + ", line"))
 
 
-def _dataset_frames(dataset: Any, name: str) -> Iterator[pl.DataFrame]:
+def _dataset_frames(dataset: Any, name: str, selection: ColumnChoice) -> Iterator[pl.DataFrame]:
     import tensorflow as tf
 
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
@@ -169,7 +164,8 @@ def _dataset_frames(dataset: Any, name: str) -> Iterator[pl.DataFrame]:
             lambda leaf: leaf.to_list() if isinstance(leaf, tf.RaggedTensor) else leaf.numpy(),
             batch,
         )
-        yield pl.DataFrame([_as_text(values) for values in to_frame(_named(batch), name)])
+        frame = pl.DataFrame([_as_text(values) for values in to_frame(_named(batch), name)])
+        yield select(frame, selection.match(frame.columns, name))
 
 
 def _named(batch: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Leaves out and counts what a table holds beside its data: empty rows and nameless cells."""
+"""Leaves out and counts what is no data: empty rows, repeated headers and unnamed cells."""
 
 import numpy as np
 import polars as pl
@@ -10,14 +10,17 @@ from keras_datamodule.readers.sheets.layout import TableLayout
 
 
 def rows_of_data(chunk: Chunk, layout: TableLayout, reading: Reading) -> Chunk:
-    """The chunk without the rows that are no data. All that won't be used is counted."""
+    """Drops and counts the rows that hold no data. Also counts cells that have no column."""
     chunk = _drop_empty_rows(chunk, layout, reading)
-    _count_unnamed(chunk, layout, reading)
+    for i, name in enumerate(layout.names):
+        if i and name is None:  # A column with no name, which was empty in the first rows.
+            filled = chunk.frame.to_series(i).cast(pl.String).str.strip_chars() != ""
+            reading.ledger.count(f"cells ignored in the unnamed {positional(i)}", int(filled.sum()))
     return chunk
 
 
 def _drop_empty_rows(chunk: Chunk, layout: TableLayout, reading: Reading) -> Chunk:
-    """Leaves out rows of bare separators, and the header where joined files repeat it."""
+    """Drops rows like ",,", and copies of the header, as `cat a.csv b.csv` leaves them."""
     frame, header = chunk.frame, layout.header or ()
     first, name = frame.to_series(0), "".join(header[:1])
     # Each of the files that were joined may bring its byte order mark, before any quote.
@@ -42,11 +45,3 @@ def _drop_empty_rows(chunk: Chunk, layout: TableLayout, reading: Reading) -> Chu
         reading.ledger.count(what, len(rows))
         drop[rows] = True
     return chunk.filter(~drop)
-
-
-def _count_unnamed(chunk: Chunk, layout: TableLayout, reading: Reading) -> None:
-    """Counts what turns up in the nameless columns that the first rows showed as empty."""
-    for i, name in enumerate(layout.names):
-        if i and name is None:
-            filled = chunk.frame.to_series(i).cast(pl.String).str.strip_chars() != ""
-            reading.ledger.count(f"cells ignored in the unnamed {positional(i)}", int(filled.sum()))

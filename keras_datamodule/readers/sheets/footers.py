@@ -30,7 +30,7 @@ def tail_size(reading: Reading) -> int:
 
 
 def may_be_footer(row: Row, layout: TableLayout) -> bool:
-    """A quick test of a file's last row. If it fails, no footer would be detected."""
+    """A quick test of a file's last row. If it is false, `footer_size` would find none."""
     first = next(filter(None, row), "")
     return count_filled(row) <= 1 or len(row) < len(layout.names) or _is_summary(first)
 
@@ -40,7 +40,7 @@ def _is_summary(cell: str) -> bool:
 
 
 def _summaries(rows: Sequence[Row], firsts: Mapping[int, str]) -> dict[int, str]:
-    """The labels, by row, of closing rows such as "Average,5", if those above are numbered."""
+    """Finds last rows such as "Average,5" below rows that start with ids or times: {row: label}."""
     full = [i for i in firsts if count_filled(rows[i]) > 1]
     found = {}
     while full:
@@ -66,9 +66,9 @@ def footer_size(
     reading: Reading,
     error: Callable[[int, str], DataError],
 ) -> int:
-    """How many rows to cut off the end: those of `skip_footer`, or a footer that is a fault.
+    """How many rows to cut off the end. A footer that `skip_footer` doesn't declare is a fault.
 
-    `error` places a problem in a row, which is counted from the end: -1 is the last.
+    `error` makes the error for a row, which is counted from the end: -1 is the last.
     """
     filled = [i - len(tail) for i, row in enumerate(tail) if row]
     count = reading.options.skip_footer
@@ -85,8 +85,8 @@ def footer_size(
 def _detect(rows: Sequence[Row], layout: TableLayout) -> int:
     """Counts the footer's rows, empty ones aside.
 
-    A row may omit its trailing cells, so one that has only its first is data if that cell is like
-    the ones above it.
+    A last row with one cell may be a remark, or data whose other cells are missing. Below "A16,5",
+    "A17" is data because it looks like the first cells above it, and "Source: ECB" is a footer.
     """
     width = len(layout.names)
     at = next((i for i, name in enumerate(layout.names) if name is not None), 0)
@@ -109,9 +109,8 @@ def _detect(rows: Sequence[Row], layout: TableLayout) -> int:
     above = [firsts[i] for i in body]
     shapes = set(map(_shape, above))
     are_keys = 2 * len(set(above)) > len(above)
-    is_prose = are_keys and 2 * sum(" " in cell and not kind_of(cell) for cell in above) > len(
-        above
-    )
+    sentences = sum(" " in cell and not kind_of(cell) for cell in above)
+    is_prose = are_keys and 2 * sentences > len(above)
     lone_is_usual = is_prose or any(count_filled(rows[i]) == 1 for i in body)
     suspects = list(firsts)[len(body) :]
     for place, i in enumerate(suspects):

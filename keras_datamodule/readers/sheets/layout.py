@@ -71,7 +71,7 @@ def as_row(cells: Iterable[str | None]) -> Row:
 def find_layout(
     rows: Sequence[Row], header: bool | int | None, selection: ColumnChoice
 ) -> TableLayout:
-    """Works on a file's first rows, of which at least one is not empty.
+    """Finds the header and the data in a file's first rows. At least one must not be empty.
 
     If `header` is a number, the rows above the header are gone already.
     """
@@ -86,7 +86,7 @@ def find_layout(
     by_position = any(map(_POSITIONAL.fullmatch, selection.columns))
     if header is not False:
         if not verdict and count_filled(above) > 1 and not any(map(kind_of, above)):
-            return _with_header(rows, top - 1, selection)  # Its rows have too many cells.
+            return _with_header(rows, top - 1, selection)  # A header narrower than its rows.
         if header or verdict or (verdict is None and not by_position):
             return _with_header(rows, top, selection)
     top = next(
@@ -111,7 +111,7 @@ def _usual_width(rows: Iterable[Row]) -> int:
 
 
 def _widest_top(rows: Sequence[Row], filled: list[int]) -> int:
-    """The first row that is as wide as the table, and that no better header follows."""
+    """The table's first row: the first of full width, unless it is a title above a header."""
     filled = [i for i in filled if not re.match("#.", rows[i][0])] or filled
     width = _usual_width(rows[i] for i in filled)
     wide = [i for i in filled if len(rows[i]) >= width] or filled
@@ -121,7 +121,8 @@ def _widest_top(rows: Sequence[Row], filled: list[int]) -> int:
         title, names, below = rows[top], rows[after], _below(rows, after)
         if any(map(kind_of, names)) or not _is_header(names, below):
             return top
-        # Words above numbers, but right below a header they are units, or a faulty row.
+        # `names` is words above numbers, like a header. But so is "kg,cm" below "weight,height",
+        # so `title` stays the header unless there is another sign.
         stands_apart = not rows[after - 1] or count_filled(names) > count_filled(title) + (
             not title[0]
         )
@@ -137,7 +138,7 @@ def _needed(selection: ColumnChoice) -> list[str]:
 
 
 def _matches(row: Row, selection: ColumnChoice) -> int:
-    """How many known names a row holds, if it holds all those that a header must."""
+    """How many known column names a row holds. 0 if it lacks a required one."""
     names = set(map(fold, row))
     needed = _needed(selection)
     if not all(fold(name) in names for name in needed):
@@ -154,7 +155,7 @@ def _named_row(
         return None
     candidates = [i for i in filled if i <= top]
     if _needed(selection) and not _matches(rows[top], selection):
-        # Further down, a name counts only where a table starts. Elsewhere it is a cell of data.
+        # Lower rows are tried only where a table may start: after a blank, or at a new width.
         widths: Counter[int] = Counter()
         for i in filled[len(candidates) :]:
             widths[len(rows[i])] += 1
@@ -200,17 +201,12 @@ def _is_header(first: Row, below: list[Row]) -> bool | None:
 
 def _with_header(rows: Sequence[Row], top: int, selection: ColumnChoice) -> TableLayout:
     header, below = rows[top], [row for row in rows[top + 1 :] if row]
-    names: list[str | None] = []
+    names: list[str | None] = list(header)
     for i, name in enumerate(header):
         if not name:
             cells = [row[i] for row in below if i < len(row) and row[i]]
-            numbers_rows = i == 0 and all(cell.isdigit() for cell in cells)
-            is_unused = numbers_rows or not cells
-            names.append(
-                None if is_unused and positional(i) not in selection.asked else positional(i)
-            )
-        else:
-            names.append(name)
+            is_unused = not cells or (i == 0 and all(map(str.isdigit, cells)))  # Row numbers.
+            names[i] = None if is_unused and positional(i) not in selection.asked else positional(i)
     if header[0].startswith("# ") and header[0] not in selection.spellings:  # np.savetxt
         names[0] = header[0][2:] if fold(header[0][2:]) in selection.folded else names[0]
     is_ruled = _is_ruled(header, rows[top + 1 :])
@@ -218,7 +214,7 @@ def _with_header(rows: Sequence[Row], top: int, selection: ColumnChoice) -> Tabl
 
 
 def _is_ruled(header: Row, below: Sequence[Row]) -> bool:
-    """Dashes also spell a missing value or a sign. Those are short, or recur further down."""
+    """Whether "----,----" underlines the header. Dashes that are data are short, or recur."""
     if len(header) < 2 or not below:
         return False
     rule, cells = below[0], {cell for row in below[1:] for cell in row}

@@ -24,7 +24,7 @@ from keras_datamodule.readers.types.cells import Piece
 _CELL_BYTES = 100
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z0-9]+:([A-Z]{1,3})([0-9]{1,7})"')
 _ROUNDED = r"^-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?$"
-_DAY_ZERO = "1899-12-31 "  # The date that a time of day is given.
+_DAY_ZERO = "1899-12-31 "  # The date that Excel gives a cell with only a time of day.
 
 
 def read_workbook(
@@ -60,7 +60,7 @@ def read_workbook(
 
 
 def _check_archive(content: bytes, path: str, limits: Limits) -> None:
-    """A sheet is loaded whole, as a dense grid, so its size must be known to be sane."""
+    """Refuses a damaged or huge workbook early, since a sheet is loaded whole as a dense grid."""
     try:
         archive = zipfile.ZipFile(io.BytesIO(content))
         members = archive.infolist()

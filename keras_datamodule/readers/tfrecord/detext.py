@@ -8,8 +8,8 @@ import polars as pl
 from keras_datamodule.engine.arrays import offsets_of
 from keras_datamodule.errors import quote
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.tfrecord.examples import ExampleParser, lists_of
-from keras_datamodule.readers.tfrecord.list_records import LIST, REMEDY, ListParser, Lists
+from keras_datamodule.readers.tfrecord.examples import REMEDY, ExampleParser, lists_of
+from keras_datamodule.readers.tfrecord.list_records import LIST, ListParser, Lists
 
 _SIZE = "documents of the record"
 _OWNERS, _INDICES, _VALUES = "_indices0", "_indices1", "_values"
@@ -17,7 +17,7 @@ _EVENLY = ("_idx", "_val")  # The older sparse fields, padded to one length with
 
 
 class DeTextParser(ListParser):
-    """Deals each document field out to the documents, whose number the labels give.
+    """Splits each field among the documents: with 2 labels, 6 floats are 3 for each document.
 
     A sparse field `s` lists (document, feature, value) in `s_indices0`, `s_indices1` and
     `s_values`. It comes out as each document's `s_indices1` and `s_values`.
@@ -33,7 +33,7 @@ class DeTextParser(ListParser):
     def split(self, records: Chunk) -> Lists:
         chunk, _ = self.parse_examples(self._parser, records)
         names = chunk.frame.columns
-        # For each field of a sparse triple, the one that says which document an entry is of.
+        # Maps "s_indices1" and "s_values" to "s_indices0", which holds each entry's document.
         dealt = {
             name: _owners_field(name)
             for name in names
@@ -57,7 +57,7 @@ class DeTextParser(ListParser):
         return Lists(queries, pl.DataFrame(columns), np.repeat(np.arange(len(chunk)), sizes))
 
     def _count_documents(self, chunk: Chunk, plain: list[str], dealt: dict[str, str]) -> Chunk:
-        """Counts labels or, in a record without any, whatever else tells."""
+        """Counts each record's labels or, without any, goes by its other fields' lengths."""
         sizes = np.zeros(len(chunk), np.int64)
         for name, length in self.sides.lengths.items():
             if length and name in plain and name not in self.sides.context:
@@ -75,14 +75,14 @@ class DeTextParser(ListParser):
         return chunk.with_frame(chunk.frame.with_columns(pl.Series(_SIZE, sizes)))
 
     def _place_new_fields(self, chunk: Chunk, names: list[str]) -> None:
-        """Works out the side and the length of the fields that no spec gives them for."""
+        """For fields with no spec, infers whether they are the query's, or else their length."""
         sides, sizes = self.sides, chunk.frame[_SIZE].to_numpy()
         for name in names:
             lengths = _lengths(chunk.frame[name])
             present = (lengths > 0) & (sizes > 0)
             if name in sides.context or name in sides.lengths or not present.any():
                 continue
-            # Anything else that doesn't match the labels is a fault, not a vector of the query.
+            # Only single values and sparse vectors pass for the query's. Other misfits are faults.
             of_query = lengths.max() == 1 or _is_lone_sparse(name)
             if name not in sides.documents and of_query and sizes[present].max() > 1:
                 sides.context.add(name)

@@ -25,7 +25,7 @@ PARSE_ERRORS = (tf.errors.OpError, UnicodeDecodeError)
 TF_TYPES = {"int": tf.int64, "float": tf.float32, "bytes": tf.string}
 _POLARS_TYPES = {"int": pl.Int64, "float": pl.Float32, "bytes": pl.Binary}
 _KINDS: dict[str, ValueType] = {"int64_list": "int", "float_list": "float", "bytes_list": "bytes"}
-_REMEDY = 'Fix the record, or pass on_error="skip".'
+REMEDY = 'Fix the record, or pass on_error="skip".'
 
 
 class Field(NamedTuple):
@@ -74,15 +74,15 @@ class ExampleParser:
         self.kinds = dict(kinds or {})
         self.seen: set[str] = set()
 
-    def parse(self, chunk: Chunk, column: str = RECORD) -> tuple[Chunk, np.ndarray]:
-        """Parses a Binary column. Returns the good rows' features, and which rows were good."""
-        records = chunk.frame[column].to_list()
+    def parse(self, chunk: Chunk) -> tuple[Chunk, np.ndarray]:
+        """Parses the column `RECORD`. Returns the good rows' features, and which rows were good."""
+        records = chunk.frame[RECORD].to_list()
         good = np.ones(len(records), bool)
         try:
             seen, kinds = self._discover(records, chunk)
             frame = _parse(records, kinds)
         except (DecodeError, *PARSE_ERRORS):
-            examples = [_decode(record) for record in records]
+            examples = [try_decode(tf.train.Example.FromString, record) for record in records]
             seen, kinds = self._vote(examples, chunk)
             good[:] = [self._check(one, kinds, chunk, row) for row, one in enumerate(examples)]
             kept = [_plain(examples[row]) for row in np.flatnonzero(good)]
@@ -98,7 +98,8 @@ class ExampleParser:
         # It also refuses malformed ones, some of which TensorFlow would read in part.
         merged = tf.train.Example.FromString(b"".join(records))
         seen, kinds = self._vote([merged], chunk)
-        if any(self._wants(name) and name not in kinds for name in seen):  # Its last is empty.
+        if any(self._wants(name) and name not in kinds for name in seen):
+            # A merge keeps a feature's last value. That was empty, and so didn't show its type.
             return self._vote(map(tf.train.Example.FromString, records), chunk)
         return seen, kinds
 
@@ -106,7 +107,7 @@ class ExampleParser:
         return self._names is None or name in self._names
 
     def _vote(self, examples: Iterable[Any], chunk: Chunk) -> tuple[set[str], dict[str, ValueType]]:
-        """Gives each new feature the kind that most records have, so that the odd one is blamed."""
+        """Gives each new feature its commonest type, so that errors name the odd record."""
         votes: dict[str, Counter[ValueType]] = defaultdict(Counter)
         for example in examples:
             for name, feature in example.features.feature.items() if example is not None else ():
@@ -120,32 +121,41 @@ class ExampleParser:
 
     def _check(self, example: Any, kinds: Mapping[str, ValueType], chunk: Chunk, row: int) -> bool:
         if example is None:
-            problem = f"this is not a serialised tf.train.Example. {_REMEDY}"
+            problem = f"this is not a serialised tf.train.Example. {REMEDY}"
             self._reading.ledger.fault(chunk.error(row, None, problem))
             return False
-        for name, feature in sorted(example.features.feature.items()):
-            if name in kinds and (kind := kind_of(feature)) not in (None, kinds[name]):
-                problem = f"has type {kind}, where {kinds[name]} is expected. {_REMEDY}"
-                self._reading.ledger.fault(chunk.error(row, name, problem))
-                return False
-        return True
+        features = sorted(example.features.feature.items())
+        return check_kinds(features, kinds, chunk, row, self._reading)
 
 
-def _decode(record: bytes) -> Any:
+def check_kinds(
+    pairs: Iterable[Any], kinds: Mapping[str, ValueType], chunk: Chunk, row: int, reading: Reading
+) -> bool:
+    """Whether a record's (name, feature) pairs have the expected types. If not, it is a fault."""
+    for name, feature in pairs:
+        if name in kinds and (kind := kind_of(feature)) not in (None, kinds[name]):
+            problem = f"has type {kind}, where {kinds[name]} is expected. {REMEDY}"
+            reading.ledger.fault(chunk.error(row, name, problem))
+            return False
+    return True
+
+
+def try_decode(decode: Callable[[bytes], Any], record: bytes) -> Any:
+    """The decoded message, or None if the record is malformed."""
     try:
-        return tf.train.Example.FromString(record)
+        return decode(record)
     except DecodeError:
         return None
 
 
 def kind_of(feature: Any) -> ValueType | None:
-    """None for an empty feature, which writers give any kind or none."""
+    """A feature's type. None if it is empty, since writers give empty features any type."""
     which = feature.WhichOneof("kind")
     return _KINDS[which] if which and getattr(feature, which).value else None
 
 
 def _plain(example: Any) -> bytes:
-    """Writes an Example again without what is valid and yet stops TensorFlow's parser."""
+    """Serialises an Example without unknown fields or empty features, which TensorFlow refuses."""
     example.DiscardUnknownFields()
     features = example.features.feature
     for name in [name for name in features if not name or not kind_of(features[name])]:
@@ -183,10 +193,6 @@ def lists_of(name: str, kind: ValueType, values: np.ndarray, lengths: np.ndarray
     """Cuts `values` into rows of the given lengths. An empty row is null."""
     flat = pl.Series(name, values.tolist() if kind == "bytes" else values, _POLARS_TYPES[kind])
     return as_lists(flat, lengths)
-
-
-def _nulls(name: str, kind: ValueType, rows: int) -> pl.Series:
-    return pl.Series(name, [], pl.List(_POLARS_TYPES[kind])).clear(rows)
 
 
 def read_examples(sources: Sequence[Source], reading: Reading) -> ExampleTable:
@@ -247,18 +253,13 @@ def examples_from(
             remedy = suggest(name, parser.seen) or " Check the name."
             raise next(lists.select([])).error(0, name, f"no record has this feature.{remedy}")
     found = [name for name in (*named, *sorted(parser.kinds)) if lengths[name] or name in columns]
-    fields = {
-        name: Field(
-            parser.kinds.get(name, "float"),
-            given.get(name, Field()).length or _settle(lengths[name]),
+    fields = {}
+    for name in found:
+        length: Any = min(lengths[name]) if len(lengths[name]) == 1 else "ragged"
+        fields[name] = Field(
+            parser.kinds.get(name, "float"), given.get(name, Field()).length or length
         )
-        for name in found
-    }
     return ExampleTable(Spool((shape(chunk, fields) for chunk in lists), reading.scratch), fields)
-
-
-def _settle(lengths: set[int]) -> int | Literal["ragged"]:
-    return min(lengths) if len(lengths) == 1 else "ragged"
 
 
 def _screen(
@@ -273,13 +274,13 @@ def _screen(
     for name in complete:
         absent = chunk.frame[name].is_null() if name in present else np.ones(len(chunk), bool)
         hint = "" if name in seen else suggest(name, seen)
-        problem = f"the record lacks this feature.{hint} {_REMEDY}"
+        problem = f"the record lacks this feature.{hint} {REMEDY}"
         chunk = chunk.reject(absent, name, problem, reading.ledger)
     for name, (_, length) in given.items():
         if name in present and isinstance(length, int):
             sizes = chunk.frame[name].list.len().fill_null(length).to_numpy()
             if (bad := sizes != length).any():
-                problem = f"has length {sizes[bad][0]}, where {length} is expected. {_REMEDY}"
+                problem = f"has length {sizes[bad][0]}, where {length} is expected. {REMEDY}"
                 chunk = chunk.reject(bad, name, problem, reading.ledger)
     return chunk
 
@@ -289,7 +290,9 @@ def shape(chunk: Chunk, fields: Mapping[str, Field]) -> Chunk:
     parsed = chunk.frame.to_dict()
     columns = []
     for name, (kind, length) in fields.items():
-        column = parsed[name] if name in parsed else _nulls(name, kind or "float", len(chunk))
+        column = parsed.get(name)
+        if column is None:
+            column = pl.Series(name, [], pl.List(_POLARS_TYPES[kind or "float"])).clear(len(chunk))
         if length == 1:
             column = column.list.first()
         elif isinstance(length, int):

@@ -45,37 +45,31 @@ def read_records(
     """Yields the files' records in order, a few megabytes at a time, as the Binary column `RECORD`.
 
     Small files share a chunk. An empty file among others is counted, since sharded writers leave
-    them. Files with no record between them are an error. `scan` reads a file in `Scanner`'s place.
+    them. It is an error if all are empty. `scan`, if given, replaces `Scanner`.
     """
-    origins: list[str] = []
-    numbers: list[np.ndarray] = []
+    runs: list[tuple[str, np.ndarray]] = []
     waiting: list[bytes] = []
     size = total = 0
     for path in paths:
         for first, _, records in scan(path) if scan else Scanner(path, reading):
-            origins.append(f"{path}, record")
-            numbers.append(np.arange(first, first + len(records)))
+            runs.append((path, np.arange(first, first + len(records))))
             waiting += records
             size += sum(map(len, records))
             total += len(records)
             if size >= _CHUNK_BYTES or len(waiting) >= _CHUNK_RECORDS:
-                yield _chunk(waiting, origins, numbers, source)
-                origins, numbers, waiting, size = [], [], [], 0
+                yield Chunk.across(as_frame(waiting), runs, "record", source)
+                runs, waiting, size = [], [], 0
     if waiting:
-        yield _chunk(waiting, origins, numbers, source)
+        yield Chunk.across(as_frame(waiting), runs, "record", source)
     if not total:
         others = f" or in the {len(paths) - 1} other files" if len(paths) > 1 else ""
         cause = reading.ledger.first_fault or "Check the path and the program that wrote it."
         raise DataError(f"{paths[0]}: there are no records in this file{others}. {cause}")
 
 
-def _chunk(
-    records: list[bytes], origins: list[str], numbers: list[np.ndarray], source: int
-) -> Chunk:
-    frame = pl.Series(RECORD, records, pl.Binary).to_frame()
-    places = Chunk.at(frame, "", "", np.concatenate(numbers), source).places
-    runs = np.repeat(np.arange(len(origins)), [len(run) for run in numbers])
-    return Chunk(frame, places.with_columns(origin=pl.Series(origins).gather(runs)))
+def as_frame(records: list[bytes]) -> pl.DataFrame:
+    """Serialised records as the Binary column `RECORD`."""
+    return pl.Series(RECORD, records, pl.Binary).to_frame()
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -109,14 +103,14 @@ class Scanner:
                 self._fault(problem)
                 self._find_header()
             else:
-                yield from self._runs_at_hand()
+                yield from self._buffered_runs()
         if self._broken_stream:
             self._fault("the compressed data is cut short or corrupt")
         elif self._number == 1:
             self._reading.ledger.count("empty files", 1)
 
-    def _runs_at_hand(self) -> Iterator[RecordRun]:
-        """Passes the whole records in the buffer, and yields those between the corrupt ones."""
+    def _buffered_runs(self) -> Iterator[RecordRun]:
+        """Consumes the buffer's complete records, and yields the runs between corrupt ones."""
         buffer, borders = self._buffer, self._borders()
         records = [buffer[at + HEADER : end - FOOTER] for at, end in itertools.pairwise(borders)]
         first = 0
@@ -131,26 +125,26 @@ class Scanner:
             first = stop + 1
 
     def _have(self, size: int) -> bool:
-        """Reads on until `size` bytes are at hand, and says whether they are."""
+        """Reads on until the buffer has `size` unread bytes. False if the file ends first."""
         missing = self._at + size - len(self._buffer)
         if missing <= 0:
             return True
-        parts = [self._buffer[self._at :]]
+        blocks = [self._buffer[self._at :]]
         try:
             while missing > 0 and (block := next(self._blocks, b"")):
-                parts.append(block)
+                blocks.append(block)
                 missing -= len(block)
         except access.BrokenStreamError:
             self._broken_stream = True
         self._passed += self._at
-        self._buffer, self._at = b"".join(parts), 0
+        self._buffer, self._at = b"".join(blocks), 0
         return missing <= 0
 
     def _span_at(self, offset: int) -> int:
         return _span(self._buffer[self._at + offset : self._at + offset + HEADER])
 
     def _load_record(self) -> str | None:
-        """Gets the whole of the next record at hand, or returns what is wrong with it."""
+        """Reads the whole next record into the buffer, or returns what is wrong with it."""
         if self._have(HEADER):
             if not (span := self._span_at(0)):
                 doubt = ", or this is not a TFRecord file" if self._number == 1 else ""
@@ -164,7 +158,7 @@ class Scanner:
         return "the record is truncated: the file is cut short here"
 
     def _borders(self) -> list[int]:
-        """Where the whole records at hand start and end, up to the first doubtful header."""
+        """The offsets between the buffer's complete records, up to the first bad header."""
         buffer, at, end = self._buffer, self._at, len(self._buffer)
         longest = self._reading.limits.record_bytes + HEADER + FOOTER
         borders = [at]
@@ -173,7 +167,7 @@ class Scanner:
         return borders
 
     def _pass_record(self, span: int) -> None:
-        """Steps over a corrupt record. If it lost or gained bytes, its length is no guide."""
+        """Steps over a corrupt record. If no header follows it, searches for the next one."""
         self._have(span + HEADER)
         if self._span_at(span) or self._at + span == len(self._buffer):
             self._at += span

@@ -4,6 +4,7 @@ A query's context is repeated on its documents' rows, so every format comes out 
 """
 
 import abc
+import itertools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,16 +19,18 @@ from keras_datamodule.errors import DataError, quote
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.tfrecord.examples import (
+    REMEDY,
     TF_TYPES,
     ExampleParser,
     ValueType,
+    check_kinds,
     kind_of,
     lists_of,
+    try_decode,
 )
-from keras_datamodule.readers.tfrecord.framing import RECORD
+from keras_datamodule.readers.tfrecord.framing import RECORD, as_frame
 
 LIST = "record of the document"  # The column that numbers the records, over all files.
-REMEDY = 'Fix the record, or pass on_error="skip".'
 
 _EXAMPLES, _CONTEXT = "serialized_examples", "serialized_context"
 
@@ -89,12 +92,11 @@ class ListParser(abc.ABC):
         self.sides.documents |= documents.keys() - self.sides.context
         numbers = lists_of(LIST, "int", self._records + lists.owners, np.ones(len(rows), np.int64))
         self._records += len(lists.queries)
-        return rows.with_frame(
-            pl.DataFrame([*documents.values(), *context.values(), numbers])
-        ), None
+        frame = pl.DataFrame([*documents.values(), *context.values(), numbers])
+        return rows.with_frame(frame), None
 
     def parser_for(self, other_side: Collection[str]) -> ExampleParser:
-        """A parser of one side. It reads the other's fields too, should they turn up here."""
+        """A parser for documents or for contexts. It reads `other_side`'s fields only if found."""
         kinds = {name: kind for name, kind in self.kinds.items() if name not in {*other_side, LIST}}
         return ExampleParser(self.reading, self.names, kinds)
 
@@ -106,7 +108,7 @@ class ListParser(abc.ABC):
         return parsed
 
     def _is_of_documents(self, name: str, lists: Lists) -> bool:
-        """Settles a field that both sides have a column for."""
+        """Whether to keep the documents' column, where the context has one of the same name."""
         in_documents = lists.documents[name].is_not_null().any()
         if not (in_documents and lists.queries.frame[name].is_not_null().any()):
             return in_documents
@@ -134,16 +136,16 @@ class NestedParser(ListParser):
         """Returns the context and the documents, or raises `DecodeError`."""
 
     def split(self, records: Chunk) -> Lists:
-        opened = [_attempt(self.open, record) for record in records.frame[RECORD]]
+        opened = [try_decode(self.open, record) for record in records.frame[RECORD]]
         problem = f"this is not {self.description}. Check `format`, or fix the record."
-        broken = np.array([parts is None for parts in opened])
+        broken = np.array([pair is None for pair in opened])
         records = records.reject(broken, None, problem, self.reading.ledger)
-        contexts = _binary([parts[0] for parts in opened if parts])
+        opened = list(filter(None, opened))
+        contexts = as_frame([context for context, _ in opened])
         queries, good = self.parse_examples(self._of_context, records.with_frame(contexts))
-        listed = [list(parts[1]) for parts in opened if parts]
-        listed = [documents for documents, keep in zip(listed, good, strict=True) if keep]
+        listed = [list(documents) for _, documents in itertools.compress(opened, good)]
         owners = np.repeat(np.arange(len(listed)), np.array([*map(len, listed)], np.int64))
-        examples = Chunk(_binary([one for many in listed for one in many]), queries.places[owners])
+        examples = Chunk(as_frame([one for many in listed for one in many]), queries.places[owners])
         documents, good = self.parse_examples(self._of_documents, examples)
         return Lists(queries, documents.frame, owners[good])
 
@@ -182,14 +184,14 @@ class SequenceParser(ListParser):
 
     def split(self, records: Chunk) -> Lists:
         decode = tf.train.SequenceExample.FromString
-        messages = [_attempt(decode, record) for record in records.frame[RECORD]]
+        messages = [try_decode(decode, record) for record in records.frame[RECORD]]
         sizes = np.array([self._size(one, records, row) for row, one in enumerate(messages)])
         contexts = [
             tf.train.Example(features=messages[row].context).SerializeToString()
             for row in np.flatnonzero(sizes >= 0)
         ]
         sound = records.filter(sizes >= 0)
-        queries, good = self.parse_examples(self._of_context, sound.with_frame(_binary(contexts)))
+        queries, good = self.parse_examples(self._of_context, sound.with_frame(as_frame(contexts)))
         rows = np.flatnonzero(sizes >= 0)[good]
         try:
             documents = self._parse_frames(records.frame[RECORD][rows], sizes[rows])
@@ -210,10 +212,9 @@ class SequenceParser(ListParser):
             self.seen.add(name)
             if frames.feature and (self.names is None or name in self.names):
                 sizes[name] = len(frames.feature)
-                if name not in self._listed and (
-                    kinds := [*filter(None, map(kind_of, frames.feature))]
-                ):
-                    self._listed[name] = self.kinds.setdefault(name, kinds[0])
+                kinds = filter(None, map(kind_of, frames.feature))
+                if name not in self._listed and (kind := next(kinds, None)):
+                    self._listed[name] = self.kinds.setdefault(name, kind)
         if len(set(sizes.values())) <= 1:
             return max(sizes.values(), default=0)
         labels = [name for name in self.sides.labels if name in sizes]
@@ -224,13 +225,9 @@ class SequenceParser(ListParser):
         return -1
 
     def _has_right_kinds(self, message: Any, records: Chunk, row: int) -> bool:
-        for name, frames in sorted(message.feature_lists.feature_list.items()):
-            expected = self._listed.get(name)
-            if expected and (odd := set(map(kind_of, frames.feature)) - {None, expected}):
-                problem = f"has type {odd.pop()}, where {expected} is expected. {REMEDY}"
-                self.reading.ledger.fault(records.error(row, name, problem))
-                return False
-        return True
+        lists = sorted(message.feature_lists.feature_list.items())
+        frames = ((name, frame) for name, frames in lists for frame in frames.feature)
+        return check_kinds(frames, self._listed, records, row, self.reading)
 
     def _parse_frames(self, records: Iterable[bytes], sizes: np.ndarray) -> pl.DataFrame:
         if not self._listed or not sizes.any():
@@ -262,15 +259,15 @@ def detect_format(records: Chunk) -> str:
 
 
 def _format_of(record: bytes) -> str | None:
-    # One message often parses as another, but then its names are a nested message's bytes.
-    if (flat := _attempt(tf.train.SequenceExample.FromString, record)) is not None:
+    # A record often parses as the wrong message too, but then its feature names are garbage.
+    if (flat := try_decode(tf.train.SequenceExample.FromString, record)) is not None:
         context, listed = flat.context.feature, flat.feature_lists.feature_list
         if _are_names({**context, **listed}):
             if listed:
                 return "sequence_example"
             return "example_in_example" if {_EXAMPLES, _CONTEXT} & set(context) else "detext"
-    if parts := _attempt(ElwcParser.open, record):
-        examples = (_attempt(tf.train.Example.FromString, one) for one in [parts[0], *parts[1]])
+    if opened := try_decode(ElwcParser.open, record):
+        examples = (try_decode(tf.train.Example.FromString, one) for one in [opened[0], *opened[1]])
         if any(one is not None and _are_names(one.features.feature) for one in examples):
             return "elwc"
     return None
@@ -280,19 +277,8 @@ def _are_names(features: Mapping[str, Any]) -> bool:
     return bool(features) and all(name and name.isprintable() for name in features)
 
 
-def _attempt(decode: Any, record: bytes) -> Any:
-    try:
-        return decode(record)
-    except DecodeError:
-        return None
-
-
-def _binary(examples: list[bytes]) -> pl.DataFrame:
-    return pl.Series(RECORD, examples, pl.Binary).to_frame()
-
-
 def _plain(message: Any) -> bytes:
-    """Writes a SequenceExample again without what is valid and yet stops TensorFlow's parser."""
+    """Serialises the feature lists alone, without the unknown fields that TensorFlow refuses."""
     message.DiscardUnknownFields()
     message.ClearField("context")
     lists = message.feature_lists.feature_list

@@ -16,7 +16,7 @@ NO_NUMBER = frozenset(
 )
 TRUTHS = {"true": True, "false": False}
 
-_SPACES = " '\u2019\u00a0\u202f\u2009"  # They group digits beside either decimal mark.
+_SPACES = " '\u2019\u00a0\u202f\u2009"  # These group digits, as in "1 234" and "1'234".
 
 _ITEM = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _VECTOR = re.compile(
@@ -35,10 +35,10 @@ class Piece:
     """A chunk as a reader yields it, before the types of its source are settled.
 
     Attributes:
-        cells: The columns that were written as text, so that only their content tells their type.
-        separator: What parted the cells, which hints at the decimal mark.
-        localized: Whether numbers are spelled as the writer's country has it. In a workbook, in
-            JSON or in memory, "1.234" is a fraction anywhere.
+        cells: The columns that were written as text, so their type must be inferred.
+        separator: The file's separator. It hints at the decimal mark: ";" often goes with ",".
+        localized: Whether numbers may follow a country's custom, so that "1.234" could be 1234.
+            In a workbook, in JSON or in memory it is always a fraction.
     """
 
     chunk: Chunk
@@ -57,7 +57,7 @@ def tidy(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
     ).item():
         cells = cells.str.strip_chars()
     longest = max((len(word.encode()) for word in missing), default=0)
-    if (cells.str.len_bytes() > longest).all():  # As times are. Lengths need no hashing.
+    if (cells.str.len_bytes() > longest).all():  # Too long to mean missing: skip the lookup.
         return cells
     is_missing = cells.is_in(["", *missing])
     return cells.set(is_missing.fill_null(False), None) if is_missing.any() else cells
@@ -94,7 +94,7 @@ def to_numbers(cells: pl.Series, decimal: str = ".") -> pl.Series:
 
 
 def without_nan(values: pl.Series) -> pl.Series:
-    """Makes NaN null. The sum finds out far sooner than `fill_nan` that there is none."""
+    """Makes NaN null. A sum is NaN if any value is, and is far faster than `fill_nan`."""
     total = values.sum()
     return values if total == total else values.fill_nan(None)
 
@@ -110,7 +110,7 @@ def is_written_vector(cell: object) -> bool:
 
 
 def holds_decimals(values: pl.Series) -> bool:
-    """Whether a column that its source calls strings is mostly like "1.5", and so may be numbers.
+    """Whether a column that is typed as strings is mostly like "1.5", and so may be numbers.
 
     JSON from many web services is, and so is a frame that pandas read from a file with one typo.
     """

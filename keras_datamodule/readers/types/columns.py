@@ -20,12 +20,9 @@ def numbers(chunk: Chunk, column: str, dtype: npt.DTypeLike = "float32") -> np.n
     values, shape = _flatten(chunk, column)
     if not (values.dtype.is_numeric() or values.dtype == pl.Boolean):
         cells = chunk.take(np.arange(len(values)) // np.prod(shape, dtype=int))
-        whole = dtype.kind != "f"
-        target = (
-            ColumnFormat(column, "int", pl.Int64())
-            if whole
-            else ColumnFormat(column, "float64", pl.Float64())
-        )
+        target = ColumnFormat(column, "int", pl.Int64())
+        if dtype.kind == "f":
+            target = ColumnFormat(column, "float64", pl.Float64())
         values = convert(cells.with_frame(values.to_frame()), [target], Ledger()).frame[column]
 
     def refuse(bad: np.ndarray, problem: str) -> None:
@@ -59,7 +56,7 @@ def numbers(chunk: Chunk, column: str, dtype: npt.DTypeLike = "float32") -> np.n
 
 
 def as_lists(values: pl.Series, lengths: np.ndarray) -> pl.Series:
-    """Cuts a flat column into rows of the given lengths. An empty row is null."""
+    """Values [1, 2, 3] and lengths [2, 0, 1] -> [[1, 2], null, [3]]."""
     present = lengths > 0
     if not len(values):
         return pl.Series(values.name, [], pl.List(values.dtype)).clear(len(lengths))

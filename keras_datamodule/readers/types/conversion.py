@@ -1,4 +1,4 @@
-"""Brings chunks to the types that were settled, and refuses the cells that don't fit them."""
+"""Converts chunks to their columns' final types, and refuses the cells that don't fit."""
 
 import contextlib
 from dataclasses import dataclass
@@ -10,16 +10,7 @@ import polars as pl
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.types.cells import (
-    MISSING,
-    TRUTHS,
-    WRITTEN_VECTOR,
-    is_no_number,
-    is_written_vector,
-    plain,
-    tidy,
-    to_numbers,
-)
+from keras_datamodule.readers.types import cells
 from keras_datamodule.readers.types.inference import NUMERIC, WORDS, ColumnType, Evidence
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -33,7 +24,7 @@ class ColumnFormat:
     Attributes:
         decimal: The decimal mark of cells that are still text. None if nothing settles it.
         sentinels: Numbers that stand for a missing value.
-        advice: Further remedies for a word among numbers.
+        advice: More sentences for the error about a word in a column of numbers.
         may_have_footer: Whether its source is one that `skip_footer` applies to.
     """
 
@@ -49,7 +40,8 @@ class ColumnFormat:
 def dtype_of(kind: ColumnType, seen: Evidence) -> pl.DataType:
     """The one dtype for a column of this type, given the dtypes that its chunks have."""
     if kind in NUMERIC:
-        if kind == "int" or (kind == "number" and _is_whole(seen)):
+        is_whole = seen.dtypes and not (seen.fractions or seen.is_string)
+        if kind == "int" or (kind == "number" and is_whole):
             return pl.Int64()
         return pl.Float32() if seen.dtypes == {pl.Float32()} else pl.Float64()
     if kind in ("string", "time") and seen.dtypes and all(d.is_temporal() for d in seen.dtypes):
@@ -60,10 +52,6 @@ def dtype_of(kind: ColumnType, seen: Evidence) -> pl.DataType:
             return pl.Array(inner, min(seen.lengths))
         return pl.List(pl.Float64() if inner is None or inner == pl.Null else inner)
     return {"bool": pl.Boolean(), "bytes": pl.Binary()}.get(kind, pl.String())
-
-
-def _is_whole(seen: Evidence) -> bool:
-    return bool(seen.dtypes) and not (seen.fractions or seen.is_string)
 
 
 def _common(dtypes: set) -> pl.DataType | None:
@@ -106,8 +94,8 @@ def convert(chunk: Chunk, targets: list[ColumnFormat], ledger: Ledger) -> Chunk:
     value = chunk.frame[name].slice(row, 1).to_list()[0]
     if problem.startswith(_NO_NUMBER):
         target = next(target for target in targets if target.name == name)
-        if is_written_vector(value):
-            problem = "{value} " + WRITTEN_VECTOR
+        if cells.is_written_vector(value):
+            problem = "{value} " + cells.WRITTEN_VECTOR
         elif target.may_have_footer and _ends_file(chunk, bad_rows, row):
             problem += " If the line is part of a footer, pass skip_footer=."
     error = chunk.error(row, name, problem.replace("{value}", quote(value)))
@@ -116,7 +104,7 @@ def convert(chunk: Chunk, targets: list[ColumnFormat], ledger: Ledger) -> Chunk:
 
 
 def _ends_file(chunk: Chunk, bad_rows: np.ndarray, row: int) -> bool:
-    """Whether no sound row of the same file follows, as far as this chunk shows."""
+    """Whether only bad rows follow `row` in its file, as far as this chunk shows."""
     origins = chunk.places["origin"]
     return bool(bad_rows[row:][(origins[row:] == origins[row]).to_numpy()].all())
 
@@ -127,11 +115,11 @@ def _to_number(
     problems = []
     text = None
     if not (values.dtype.is_numeric() or values.dtype == pl.Boolean):
-        text = tidy(_to_string(values), MISSING)
+        text = cells.tidy(_to_string(values), cells.MISSING)
         if target.decimal is None:
             _refuse_doubt(chunk, text)
-        values = to_numbers(text, target.decimal or ".")
-        said_missing = text.to_frame().select(is_no_number(pl.first())).to_series()
+        values = cells.to_numbers(text, target.decimal or ".")
+        said_missing = text.to_frame().select(cells.is_no_number(pl.first())).to_series()
         problem = _NO_NUMBER + target.advice
         problems.append((values.is_null() & text.is_not_null() & ~said_missing, problem))
     if target.sentinels:
@@ -141,7 +129,7 @@ def _to_number(
         if values.dtype.is_float():
             problems.append((values != values.floor(), "{value} is not an integer. Fix it."))
             if text is not None:  # Beside one "3.0", the other integers must still be exact.
-                digits = text.to_frame().select(plain(pl.first(), target.decimal or "."))
+                digits = text.to_frame().select(cells.plain(pl.first(), target.decimal or "."))
                 exact = digits.to_series().cast(pl.Int64, strict=False)
                 converted = exact.zip_with(exact.is_not_null() & values.is_not_null(), converted)
         overflows = converted.is_null() & values.is_not_null()
@@ -156,8 +144,8 @@ def _to_number(
 
 
 def _refuse_doubt(chunk: Chunk, text: pl.Series) -> None:
-    """No single row is at fault, so `on_error="skip"` doesn't apply."""
-    point, comma = to_numbers(text, "."), to_numbers(text, ",")
+    """Refuses "1,234" where no decimal mark is known. No row is to blame, so none is skipped."""
+    point, comma = cells.to_numbers(text, "."), cells.to_numbers(text, ",")
     doubtful = (point != comma).arg_true()
     if len(doubtful):
         row = doubtful[0]
@@ -176,7 +164,7 @@ def _to_other(values: pl.Series, target: ColumnFormat) -> tuple[pl.Series, pl.Se
     if values.dtype.is_nested() != target.dtype.is_nested():
         converted = pl.Series(values.name, [], target.dtype).clear(len(values))
     elif target.type == "bool":
-        spellings = TRUTHS | {"1": True, "0": False, "yes": True, "no": False}
+        spellings = cells.TRUTHS | {"1": True, "0": False, "yes": True, "no": False}
         values = _to_string(values).str.to_lowercase()
         converted = values.replace_strict(spellings, default=None, return_dtype=pl.Boolean)
         problem = "{value} is neither true nor false. Fix it, or pass na_values=[{value}]."

@@ -18,6 +18,6 @@ def id_types(names: Sequence[str], sources: Sequence[Source]) -> dict[str, Colum
 
 
 def as_integers(ids: pl.Series) -> pl.Series:
-    """Ids that were read as written, as integers if that loses nothing, as it would for "007"."""
+    """Turns text ids into integers, unless that would change one, such as "007"."""
     numbers = ids.cast(pl.Int64, strict=False)
     return numbers if numbers.cast(pl.String).equals(ids) else ids

@@ -6,9 +6,7 @@ from typing import Literal
 
 import polars as pl
 
-from keras_datamodule.readers.types.cells import (
-    TRUTHS,
-)
+from keras_datamodule.readers.types.cells import TRUTHS
 from keras_datamodule.readers.types.notation import Votes
 
 # Saved modules hold these names.
@@ -30,23 +28,34 @@ ColumnType = Literal[
 NUMERIC = ("number", "int", "float", "float64")
 WORDS = ("string", "id", "text")
 
-_STRAY_SHARE = 0.1  # Up to this share, words among numbers are faults rather than codes.
-FEW = 3  # So many different words can be marks, such as "T" for a trace of rain.
-_VARIED = 12  # More different numbers than this are measurements rather than levels.
-_PLENTY = 1000  # After so many words, a column that is mostly words needs no more looking at.
+_STRAY_SHARE = 0.1  # Up to this share, words among numbers are typos. Beyond it, categories.
+FEW = 3  # A column of measurements may hold this many distinct words, such as "T" for "trace".
+_VARIED = 12  # With more distinct numbers than this, a column holds measurements, not categories.
+_PLENTY = 1000  # After this many words, a column of mostly words is no longer searched closely.
 
 
 @dataclass
 class Evidence:
-    """What one column has held so far."""
+    """What one column has held so far. A "word" is any cell that is neither number nor missing.
+
+    Decimal marks are tracked by separator, as files with different separators may differ in them.
+
+    Attributes:
+        marks: The decimal marks that its cells were found to have.
+        votes: How many cells speak for each mark.
+        uncounted: Where cells like "2.5" were parsed the quick way, which counts no votes.
+        presumed: Where "1.234" was read as a fraction, with no proof that it is one.
+        waiting: Where some cells are still text.
+        doubtful: One such cell that is a different number under each mark, such as "1,234".
+    """
 
     dtypes: set[pl.DataType] = field(default_factory=set)  # Of the chunks that hold a value.
     has_gaps: bool = False
-    is_string: bool = False  # Whether a source that has types calls it text.
+    is_string: bool = False  # Whether a typed source, such as Parquet, has it as strings.
     numbers: int = 0
     words: int = 0
     decorated: int = 0  # Words such as "$5" and "5%", and numbers with the other decimal mark.
-    marked: int = 0  # Words such as "<0.5" and "12.5*". Among few numbers they are levels.
+    marked: int = 0  # Words such as "<0.5" and "12.5*". Among few numbers, categories.
     some_numbers: set[float] = field(default_factory=set)
     some_words: set[str] = field(default_factory=set)
     fractions: bool = False
@@ -57,10 +66,10 @@ class Evidence:
     lengths: set[int] = field(default_factory=set)  # Some of the lengths of its lists.
     marks: dict[str | None, set[str]] = field(default_factory=lambda: defaultdict(set))
     votes: dict[str | None, Votes] = field(default_factory=lambda: defaultdict(Votes))
-    uncounted: set[str | None] = field(default_factory=set)  # Where plain fractions cast no votes.
-    presumed: set[str | None] = field(default_factory=set)  # Where "1.234" was taken as it stands.
-    waiting: set[str | None] = field(default_factory=set)  # Separators of cells not yet parsed,
-    doubtful: str | None = None  # and one such cell that either decimal mark fits.
+    uncounted: set[str | None] = field(default_factory=set)
+    presumed: set[str | None] = field(default_factory=set)
+    waiting: set[str | None] = field(default_factory=set)
+    doubtful: str | None = None
 
     @property
     def is_numeric(self) -> bool:
@@ -76,7 +85,7 @@ class Evidence:
 
     @property
     def is_prose(self) -> bool:
-        """Whether it would take many more numbers to make this a column of numbers."""
+        """Whether it has held so many words that it is very unlikely to prove numeric."""
         words = self.words - self.decorated
         return len(self.some_words) > FEW and words > max(_PLENTY, self.numbers + self.decorated)
 

@@ -1,4 +1,4 @@
-"""Weighs a column's cells to tell its decimal mark."""
+"""Decides by vote whether a column's decimal mark is "." or ","."""
 
 from dataclasses import dataclass
 
@@ -18,12 +18,12 @@ def read_both_ways(distinct: pl.DataFrame) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Votes:
-    """What some cells say of their decimal mark. Each pair is for the point, then the comma.
+    """Counts of cells that hint at a decimal mark. Each field is a pair: (point, comma).
 
     Attributes:
         only: The cells that are numbers under that mark alone: "2.5", or "1,234,567".
         either: The cells that fit both marks, and are written with that one: "1.234".
-        grouped: Those of `only` that hold the other mark too, and so are no slips: "1,234.5".
+        grouped: Those of `only` that hold the other mark too, and so are no typos: "1,234.5".
     """
 
     only: tuple[int, int] = (0, 0)
@@ -52,14 +52,14 @@ class Votes:
         return bool(self.only[1] or self.either[1])
 
     def mark(self, separator: str | None) -> str | None:
-        """The decimal mark under which more cells are numbers, unless that leaves doubt.
+        """The decimal mark under which more cells are numbers, or None if that leaves doubt.
 
-        One "2,5" among many like "1.234" is a slip, and must not multiply the rest by a thousand.
-        One "2.5" among many like "1,234" may be a slip, or how the rest are meant.
+        One "2,5" among many like "1.234" is a typo. It gives ".", or 1.234 would become 1234.
+        One "2.5" among many like "1,234" gives None: 1.234 and 1234 both remain likely.
         """
         points, commas = self.only
         if commas > points:
-            # Where commas also part the cells, one "1,23" among many like "1,234" is a slip too.
+            # In a comma-separated file, one "1,23" among many like "1,234" is a typo too.
             at_stake = sum(self.either) if separator == "," else self.either[0]
             return "," if self.grouped[1] or commas >= at_stake else "."
         is_outnumbered = points < self.either[1] and not self.grouped[0] and separator != ","

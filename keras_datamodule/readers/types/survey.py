@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import polars as pl
 
@@ -18,7 +18,7 @@ from keras_datamodule.readers.types.cells import (
     to_numbers,
     without_nan,
 )
-from keras_datamodule.readers.types.inference import FEW, NUMERIC, ColumnType, Evidence
+from keras_datamodule.readers.types.inference import FEW, NUMERIC, ColumnType, Evidence, infer
 from keras_datamodule.readers.types.notation import Votes, read_both_ways
 
 _PADDED = r"^0[0-9]+$|^[0-9]{19,}$"
@@ -32,22 +32,24 @@ _MARKED = rf"^([<>≤≥~–▲△]=?\s?{_AMOUNT}|{_AMOUNT}([*†‡]+|-)|{_FLAG
 
 
 class Survey:
-    """Looks at every part of a source, and parses at once the cells that leave no doubt.
+    """Looks at every piece of a source, and parses at once the cells that leave no doubt.
 
-    With `presume`, a point is a decimal point until the table shows otherwise: see `misjudged`.
-    The cells of `contested` columns wait as text until all of them have voted on their mark.
+    Parsing early saves a pass, but loses the spelling: 1.5 can't be turned back into "1.50". If
+    later cells show that it was a mistake, `finish` returns the survey for another read.
+
+    Args:
+        types: The types that are known beforehand.
+        contested: None on the first read, which takes "1.234" for a fraction until the table shows
+            otherwise. On a later read, the columns whose decimal mark was disputed. They stay text
+            until all their cells have voted.
     """
 
     def __init__(
-        self,
-        types: Mapping[str, ColumnType],
-        reading: Reading,
-        presume: bool,
-        contested: Collection[str] = (),
+        self, types: Mapping[str, ColumnType], reading: Reading, contested: set[str] | None = None
     ) -> None:
         options = reading.options
-        self.types = types
-        self._presume, self._contested = presume, contested
+        self.types, self._reading = types, reading
+        self._presume, self._contested = contested is None, contested or set()
         self.columns: dict[str, Evidence] = defaultdict(Evidence)
         self._decimal = options.decimal
         self._known = reading.marks
@@ -56,15 +58,15 @@ class Survey:
         none_at_all = options.na_values is not None and not self._given
         self._missing = [] if none_at_all else [*MISSING, *self._given]
 
-    def add(self, part: Piece) -> Chunk:
-        """Returns the part's chunk, with its cells tidied or parsed."""
+    def add(self, piece: Piece) -> Chunk:
+        """Returns the piece's chunk, with its cells tidied or parsed."""
         columns = []
-        self._localized &= part.localized
-        for values in part.chunk.frame:
+        self._localized &= piece.localized
+        for values in piece.chunk.frame:
             seen = self.columns[values.name]
-            refuse_pattern(values, part.chunk)
-            if values.dtype == pl.String and self._are_cells(values.name, part):
-                values = self._read(values, seen, part.separator)
+            refuse_pattern(values, piece.chunk)
+            if values.dtype == pl.String and self._are_cells(values.name, piece):
+                values = self._read(values, seen, piece.separator)
             else:
                 values = _take_typed(values, seen)
             if values.dtype == pl.Int64 and self.types.get(values.name) == "float":
@@ -73,11 +75,11 @@ class Survey:
             if values.count():
                 seen.dtypes.add(values.dtype)
             columns.append(values)
-        return part.chunk.with_frame(pl.DataFrame(columns))
+        return piece.chunk.with_frame(pl.DataFrame(columns))
 
-    def _are_cells(self, name: str, part: Piece) -> bool:
-        """Strings in a source that has types count too, where decimal commas are expected."""
-        if name in part.cells:
+    def _are_cells(self, name: str, piece: Piece) -> bool:
+        """Whether to parse a column's text. Typed strings are parsed only if "1,5" is expected."""
+        if name in piece.cells:
             return True
         mark = self._decimal or self._known_mark(name, None)
         return self.types.get(name) in NUMERIC and mark == ","
@@ -95,49 +97,55 @@ class Survey:
                 hints[name] = pl.Float64()
         return hints
 
-    def misjudged(self) -> bool:
-        """Whether points were presumed to be decimal points where decimal commas are in use."""
-        presumed = {separator for seen in self.columns.values() for separator in seen.presumed}
-        return any("," in self._table_marks(separator) for separator in presumed) or any(
-            self._known_mark(name, separator) == ","
-            for name, seen in self.columns.items()
-            for separator in (seen.presumed if self._localized else ())
-        )
+    def inferred_types(self) -> dict[str, ColumnType]:
+        """The type of every column, going by the cells so far."""
+        return {name: infer(seen, self.types.get(name)) for name, seen in self.columns.items()}
 
-    def newly_contested(self) -> set[str]:
-        """The columns in which some chunk may have taken another mark than all cells vote for."""
-        return {
-            name
-            for name, seen in self.columns.items()
-            for separator, votes in seen.votes.items()
-            if (separator in seen.uncounted and votes.has_commas)
-            or seen.marks[separator] - {votes.mark(separator)}
-            if not self._decimal and name not in self._contested
-        }
-
-    def finish(self) -> None:
-        """Settles whether "1,234" was a fraction, now that all the evidence is in."""
-        if not self._decimal:
-            self._count_votes()
+    def finish(self) -> "Survey | None":
+        """Settles the decimal marks. Returns a new survey if the source must be read again."""
+        disputed = set() if self._decimal else self._count_votes()
         for name, seen in self.columns.items():
             seen.fractions |= seen.months and not seen.padded
-            if seen.doubtful:
+            if seen.doubtful:  # Whether "1,234" is a fraction can be told only now.
                 mark = self.decimal(name)
                 seen.fractions |= mark is None or seen.has_doubtful(mark)
+        types = self.inferred_types()
+        disputed = {name for name in disputed if types[name] in NUMERIC}
+        codes = {n: t for n, t in types.items() if t == "string" and self.columns[n].parsed}
+        if codes or disputed or self._presumed_wrongly():
+            return Survey({**self.types, **codes}, self._reading, self._contested | disputed)
+        return None
 
-    def _count_votes(self) -> None:
-        """Gives their marks to the contested columns, and then to those whose cells are torn."""
-        torn = []
+    def _presumed_wrongly(self) -> bool:
+        """Whether "1.234" was read as a fraction in a table that turned out to write 1,5."""
+        presumed = {separator for seen in self.columns.values() for separator in seen.presumed}
+        return any("," in self._table_marks(separator) for separator in presumed) or any(
+            self._localized and self._known_mark(name, separator) == ","
+            for name, seen in self.columns.items()
+            for separator in seen.presumed
+        )
+
+    def _count_votes(self) -> set[str]:
+        """Decides each column's decimal mark from the votes of all its cells.
+
+        A column whose votes leave doubt, as one "2.5" beside one "2,5" does, follows the others.
+        Returns the columns in which some chunk may have been parsed with another mark.
+        """
+        disputed, undecided = set(), []
         for name, seen in self.columns.items():
             for separator, votes in seen.votes.items():
                 mark = votes.mark(separator)
+                lacks_votes = separator in seen.uncounted and votes.has_commas
                 if name in self._contested:
                     seen.marks[separator] = {mark} if mark else set()
+                elif lacks_votes or seen.marks[separator] - {mark}:
+                    disputed.add(name)
                 if any(votes.only) and not seen.marks[separator]:
-                    torn.append((name, separator))
-        for name, separator in torn:
+                    undecided.append((name, separator))
+        for name, separator in undecided:
             if mark := self._mark(name, separator):
                 self.columns[name].marks[separator].add(mark)
+        return disputed
 
     def decimal(self, name: str) -> str | None:
         """The decimal mark of a column's unparsed cells, or None if nothing settles it."""
@@ -148,11 +156,14 @@ class Survey:
         return None if seen.doubtful else "."
 
     def _mark(self, name: str, separator: str | None) -> str | None:
-        """By the column's own cells, its neighbours', train's, or else the separator's custom."""
+        """Picks a column's decimal mark, or None if nothing tells.
+
+        Its own cells count first, then the other columns, then train, and last the separator.
+        """
         seen = self.columns[name]
         has_comma = seen.has_doubtful(",")
         known = self._known if self._localized or has_comma else Marks()
-        # Where train's columns differed, neighbours say nothing about each other.
+        # If train's columns had different marks, this one's mark there beats the other columns.
         if not seen.marks[separator] and (mark := known.of_column(name, separator)):
             return mark
         marks = seen.marks[separator] or self._table_marks(separator)
@@ -170,6 +181,7 @@ class Survey:
         return {mark for seen in numeric for mark in seen.marks[separator]}
 
     def _read(self, cells: pl.Series, seen: Evidence, separator: str | None) -> pl.Series:
+        """Returns numbers if that is safe already, or else tidied text. Updates `seen`."""
         kind = self.types.get(cells.name)
         if kind == "text":
             return cells
@@ -201,7 +213,7 @@ class Survey:
     def _read_plain(
         self, cells: pl.Series, seen: Evidence, separator: str | None
     ) -> pl.Series | None:
-        """Parses cells that are all numbers as programs write them."""
+        """The quick way, for cells that are all like "12" or "-1.5e3". None for any others."""
         if cells.name in self._contested:
             return None
         if cells.head(8).cast(pl.Float64, strict=False).null_count() > cells.head(8).null_count():
@@ -228,7 +240,7 @@ class Survey:
         return numbers
 
     def _is_code(self, cells: pl.Series, numbers: pl.Series) -> bool:
-        """Whether cells that all pass for numbers would lose something as numbers."""
+        """Whether cells are codes that parsing would damage, such as "007" or "01.2020"."""
         if cells.name in self.types:
             return False
         if numbers.dtype.is_integer():
@@ -264,7 +276,7 @@ class Survey:
         is_code, are_months = self._is_code(spelled, values), self._may_be_months(spelled, seen)
         seen.padded |= is_code
         seen.months |= are_months
-        # Where cells are torn between the marks, some are fractions whichever is right.
+        # A column with both "2.5" and "2,5" holds fractions, whichever mark wins.
         seen.fractions |= all(votes.only) or (any(votes.only) and not mark)
         is_open = is_code or are_months or (len(doubtful) and not mark)
         seen.count(values.cast(pl.Int64, strict=False) if is_open else values, numeric["count"])
@@ -279,19 +291,14 @@ class Survey:
                 seen.some_words.update(words["text"].head(FEW + 1))
         if len(doubtful) and not self._decimal:
             seen.doubtful = seen.doubtful or str(doubtful["text"].min())
-        if (
-            len(words)
-            or seen.padded
-            or not len(numeric)
-            or is_open
-            or cells.name in self._contested
-        ):
+        is_unsettled = is_open or seen.padded or cells.name in self._contested
+        if is_unsettled or len(words) or not len(numeric):
             return None
         return to_numbers(cells, mark or ".")
 
 
 def _first(cells: pl.Series) -> str:
-    """One cell often answers for its column, and sooner: that tells when there are thousands."""
+    """The first value. Testing it often spares a pass, which adds up over many columns."""
     return next(iter(cells.drop_nulls().head(1).to_list()), "")
 
 
@@ -305,7 +312,7 @@ def _are_mostly_numbers(cells: pl.Series) -> bool:
 
 
 def _are_among(cells: pl.Series, few: set[str]) -> bool:
-    """Comparing with each of a few words takes half the time of `is_in`, which hashes."""
+    """Whether all cells are in `few`. For a few words, `==` takes half the time of `is_in`."""
     return sum((cells == word).sum() for word in few) == cells.count()
 
 
