@@ -10,7 +10,7 @@ import polars as pl
 
 import keras_datamodule as kdm
 from benchmarks.harness import Bench, Figure, Row, seconds
-from keras_datamodule.module.kind import Job
+from keras_datamodule.kind.protocol import Job
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tables import Table

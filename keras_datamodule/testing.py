@@ -5,6 +5,7 @@ import itertools
 import tempfile
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -16,10 +17,12 @@ from keras_datamodule.engine.tfdata.bridge import StoredFeed
 from keras_datamodule.engine.tfdata.feed import unpack
 from keras_datamodule.module import description
 from keras_datamodule.module.base import DataModule
+from keras_datamodule.module.core import Core
 from keras_datamodule.module.description import named_leaves
-from keras_datamodule.module.saving import load
+from keras_datamodule.module.loading import load
 from keras_datamodule.module.serialization import name_of
 from keras_datamodule.module.signatures import signatures
+from keras_datamodule.module.watching import lost_state
 from keras_datamodule.training.epochs import Epochs
 
 __all__ = ["check_datamodule"]
@@ -34,7 +37,8 @@ def check_datamodule(
 
     It checks the true length, each example once an epoch, a new order each epoch, disjoint splits,
     resume at every step, shards that rebuild the global batch, the order of predictions, the save
-    round trip and one real step of `fit`. It reads many epochs, so give it a small sample.
+    round trip, state that a reload or a cache hit loses, and one real step of `fit`. It reads many
+    epochs, so give it a small sample.
 
     Args:
         data: The module.
@@ -45,8 +49,8 @@ def check_datamodule(
     Example:
         >>> kdm.testing.check_datamodule(Houses("sample.csv", eval_size=0.2, batch_size=8))
     """
-    whole = data._sharded(Shard())
-    dataset = whole.train_dataset()
+    whole = Core(data).sharded(Shard())
+    dataset = whole.dataset("train")
     _expect(dataset.cardinality() != tf.data.INFINITE_CARDINALITY, "An epoch must end.")
     epochs = [_read(dataset, "train"), _read(dataset, "train")]
     _check_lengths(whole, epochs)
@@ -60,33 +64,33 @@ def check_datamodule(
     _check_fit(whole, model)
 
 
-def _check_lengths(data: DataModule, epochs: list[Rows]) -> None:
+def _check_lengths(core: Core, epochs: list[Rows]) -> None:
     counts = [len(epoch) for epoch in epochs]
     _expect(counts[0], "The train split has no batches.")
     _expect(counts[0] == counts[1], f"Epochs differ in length: {counts} batches.")
-    steps = data.steps_per_epoch
+    steps = core.module.steps_per_epoch
     _expect(steps in (None, counts[0]), f"steps_per_epoch is {steps}; an epoch has {counts[0]}.")
 
 
-def _check_once_each(data: DataModule, epochs: list[Rows], allow_duplicates: bool) -> None:
+def _check_once_each(core: Core, epochs: list[Rows], allow_duplicates: bool) -> None:
     first, second = map(_joined, epochs)
-    if data.shuffle and len(set(first)) > 8:
+    if core.module.shuffle and len(set(first)) > 8:
         _expect(first != second, "Two epochs came in the same order, though shuffle=True.")
-    if _is_sampled(data) or data.batch_shift:
+    if _is_sampled(core) or core.module.batch_shift:
         return
-    if isinstance(feed := _feed(data), StoredFeed):
+    if isinstance(feed := _feed(core), StoredFeed):
         steps = feed.plan.take(0, 0, feed.plan.steps)
         ids = steps.ids if steps.scale is None else steps.ids[steps.scale > 0]
         _expect(len(np.unique(ids)) == len(ids), "An example comes more than once in an epoch.")
         expected = len(steps.ids)
     else:
-        expected = (description.count(data, "train") or len(first)) if feed else len(first)
-        if not (data.augment or data.drop_remainder):
+        expected = (description.count(core, "train") or len(first)) if feed else len(first)
+        if not (core.module.augment or core.module.drop_remainder):
             _expect(Counter(first) == Counter(second), "Epochs differ in their examples.")
-    if feed is not None and not (data.drop_remainder and not isinstance(feed, StoredFeed)):
+    if feed is not None and not (core.module.drop_remainder and not isinstance(feed, StoredFeed)):
         _expect(len(first) == expected, f"An epoch has {len(first)} of {expected} examples.")
     repeats = Counter(first).values()
-    is_suspect = data._overrides("train_dataset") or (data._overrides("read") and min(repeats) > 1)
+    is_suspect = core.overrides("train_dataset") or (core.overrides("read") and min(repeats) > 1)
     _expect(
         allow_duplicates or not is_suspect or max(repeats) == 1,
         "An example comes more than once in an epoch. If that is the data's nature, pass "
@@ -94,20 +98,20 @@ def _check_once_each(data: DataModule, epochs: list[Rows], allow_duplicates: boo
     )
 
 
-def _check_splits(data: DataModule, train: Rows, allow_duplicates: bool) -> None:
+def _check_splits(core: Core, train: Rows, allow_duplicates: bool) -> None:
     seen = {"train": _joined(train)}
-    for split in data._splits()[1:]:
-        dataset = data._dataset(split)
+    for split in core.splits()[1:]:
+        dataset = core.dataset(split)
         rows = _joined(_read(dataset, split))
         _expect(rows, f"The {split} split has no examples.")
         _expect(rows == _joined(_read(dataset, split)), f"The order of {split} isn't fixed.")
-        stated = description.count(data, split)
+        stated = description.count(core, split)
         _expect(stated in (None, len(rows)), f"{split} has {len(rows)} of {stated} examples.")
         for other, others in seen.items():
-            if data._hooks() or data._has_source(split):  # Hold-outs are disjoint as they are made.
+            if core.hooks() or core.has_source(split):  # Hold-outs are disjoint as they are made.
                 shared = np.isin(rows, others).mean()
                 natural = 1 - len(set(others)) / len(others)  # How often this data repeats itself.
-                is_leak = shared > (0 if data._hooks() else 0.05) + 3 * natural
+                is_leak = shared > (0 if core.hooks() else 0.05) + 3 * natural
                 _expect(
                     allow_duplicates or not is_leak,
                     f"The splits aren't disjoint: {shared:.0%} of {split} is also in {other}.",
@@ -115,77 +119,89 @@ def _check_splits(data: DataModule, train: Rows, allow_duplicates: bool) -> None
         seen[split] = rows
 
 
-def _check_resume(data: DataModule, epochs: list[Rows]) -> None:
-    if data._overrides("train_dataset"):
+def _check_resume(core: Core, epochs: list[Rows]) -> None:
+    if core.overrides("train_dataset"):
         return  # It resumes from an epoch's start, by design.
-    schedule = Epochs(data, None)
+    schedule = Epochs(core, None)
     for epoch, batches in enumerate(epochs):
         for step, expected in enumerate(batches if epoch == 0 else batches[:2]):
             schedule.resume_at(epoch, step)
             schedule.on_epoch_begin(epoch)
             resumed = _signatures(schedule.dataset.take(1))
             _expect(resumed == [expected], f"Resuming epoch {epoch} at step {step} differs.")
-    start = len(epochs[0]) - 1 if data.steps_per_epoch else 0
+    start = len(epochs[0]) - 1 if core.module.steps_per_epoch else 0
     passes = [*epochs[0], *epochs[1]][start:]
-    onward = _signatures(data.train_dataset_from(start).take(len(passes)))
+    onward = _signatures(core.module.train_dataset_from(start).take(len(passes)))
     _expect(onward == passes, f"train_dataset_from({start}) differs from whole passes.")
 
 
-def _check_shards(data: DataModule, epoch: Rows) -> None:
-    count = next((n for n in range(2, 8) if data.batch_size % n == 0), 1)
-    shards = [list(data._sharded(Shard(count, i)).train_dataset()) for i in range(count)]
+def _check_shards(core: Core, epoch: Rows) -> None:
+    count = next((n for n in range(2, 8) if core.module.batch_size % n == 0), 1)
+    shards = [list(core.sharded(Shard(count, i)).dataset("train")) for i in range(count)]
     lengths = [len(shard) for shard in shards]
     _expect(len(set(lengths)) == 1, f"Shards take different numbers of steps: {lengths}.")
-    if data.augment:
+    if core.module.augment:
         return  # Its noise is drawn for a shard's rows.
-    if data._overrides("train_dataset") or isinstance(_feed(data), StoredFeed):
+    if core.overrides("train_dataset") or isinstance(_feed(core), StoredFeed):
         for step, (expected, *parts) in enumerate(itertools.zip_longest(epoch, *shards)):
             _expect(expected is not None and parts[0] is not None, "Shards change the length.")
             rows = _joined(_signatures(parts))
             fillers = len(rows) - len(expected)
-            is_rebuilt = rows[: len(expected)] == expected and fillers < count * data.batch_size
+            is_rebuilt = (
+                rows[: len(expected)] == expected and fillers < count * core.module.batch_size
+            )
             is_rebuilt = is_rebuilt and not _is_weighted(parts)[len(expected) :].any()
             _expect(is_rebuilt, f"{count} shards don't rebuild the global batch of step {step}.")
-    elif not (_is_sampled(data) or data.drop_remainder):  # A stream is sharded by file.
+    elif not (_is_sampled(core) or core.module.drop_remainder):  # A stream is sharded by file.
         held = set(_joined(_signatures(itertools.chain(*shards))))
         _expect(held == set(_joined(epoch)), f"{count} shards don't hold an epoch's examples.")
 
 
-def _check_prediction_order(data: DataModule, source: Any) -> None:
-    rows = _predicted(data, source)
+def _check_prediction_order(core: Core, source: Any) -> None:
+    rows = _predicted(core, source)
     if rows is None:
         return
-    _expect(rows == _predicted(data, source), "The order of prediction isn't fixed.")
-    if data._learnt is not None and source is not None:  # The store has the input's order.
-        rebatched = copy.copy(data)
-        rebatched.eval_batch_size = 1 + (data.eval_batch_size or data.batch_size)
+    _expect(rows == _predicted(core, source), "The order of prediction isn't fixed.")
+    if core.held.learnt is not None and source is not None:  # The store has the input's order.
+        rebatched = copy.copy(core.module)
+        rebatched.eval_batch_size = 1 + (core.module.eval_batch_size or core.module.batch_size)
         plain = _joined(_signatures(DataModule.predict_dataset(rebatched, source)))
         _expect(len(rows) == len(plain), f"Prediction has {len(rows)} of {len(plain)} inputs.")
         is_reordered = Counter(rows) == Counter(plain) and rows != plain
         _expect(not is_reordered, "Prediction isn't in input order.")
 
 
-def _check_round_trip(data: DataModule, source: Any, epoch: Rows) -> None:
-    given = [type(data), *data.transforms, *data.augment, *tf.nest.flatten(data._calls[0])]
+def _check_round_trip(core: Core, source: Any, epoch: Rows) -> None:
+    data = core.module
+    given = [type(data), *data.transforms, *data.augment, *tf.nest.flatten(core.held.calls[0])]
     with tempfile.TemporaryDirectory() as folder:
         data.save(folder)
-        loaded = load(folder, {name_of(thing): thing for thing in given})
-    if source is not None or data._overrides("predict_dataset"):
-        is_same = _predicted(loaded, source) == _predicted(data, source)
-        _expect(is_same, "After save and load, the inputs for prediction differ.")
-    rebuilt = type(data).from_config(data.get_config())._sharded(Shard())
-    is_same = _signatures(rebuilt.train_dataset()) == epoch
-    _expect(is_same, "A module built from the same arguments gives other batches. Seed everything.")
+        twins = {"save and load": load(folder, {name_of(thing): thing for thing in given})}
+        for _ in range(2):  # The second is served by the cache that the first fills.
+            rebuilt = type(data).from_config(data.get_config())
+            rebuilt.cache_dir = Path(folder, "cache")
+            is_same = _signatures(Core(rebuilt).sharded(Shard()).dataset("train")) == epoch
+            changed = core.held.changed | Core(rebuilt).held.changed
+            _expect(not changed, lost_state(data, changed))
+            _expect(
+                is_same,
+                "A module built from the same arguments gives other batches. Seed everything.",
+            )
+        twins["a cache hit"] = rebuilt
+    if source is not None or core.overrides("predict_dataset"):
+        for event, twin in twins.items():
+            is_same = _predicted(Core(twin), source) == _predicted(core, source)
+            _expect(is_same, f"After {event}, the inputs for prediction differ.")
 
 
-def _check_fit(data: DataModule, model: keras.Model | None) -> None:
-    inputs = tf.nest.flatten(data.keras_inputs())
-    for split in data._splits():
-        specs = tf.nest.flatten(unpack(data._dataset(split).element_spec).x)
+def _check_fit(core: Core, model: keras.Model | None) -> None:
+    inputs = tf.nest.flatten(core.module.keras_inputs())
+    for split in core.splits():
+        specs = tf.nest.flatten(unpack(core.dataset(split).element_spec).x)
         shapes = zip(specs, (tuple(tensor.shape) for tensor in inputs), strict=False)
         fits = len(specs) == len(inputs) and all(s.shape.is_compatible_with(i) for s, i in shapes)
         _expect(fits, f"The batches of {split} don't fit keras_inputs().")
-    batches = data.train_dataset().take(1)
+    batches = core.dataset("train").take(1)
     history = (model or _AnyInputModel()).fit(batches, shuffle=False, verbose=0)
     loss = history.history["loss"][0]
     _expect(
@@ -216,27 +232,31 @@ def _mean_of(structure: Any) -> Any:
     return sum((keras.ops.mean(keras.ops.cast(leaf, "float32")) for leaf in numbers), 0.0)
 
 
-def _feed(data: DataModule) -> Any:
+def _feed(core: Core) -> Any:
     """The feed that the module has, or would have without its hook."""
-    return data._feed("train") if data._prepared is not None else None
+    return core.feed("train") if core.held.prepared is not None else None
 
 
-def _is_sampled(data: DataModule) -> bool:
-    sampling = data._sampling("train")
+def _is_sampled(core: Core) -> bool:
+    sampling = core.sampling("train")
     return bool(sampling.keep_rate or sampling.weights or sampling.epoch_size)
 
 
-def _predict_source(data: DataModule) -> Any:
+def _predict_source(core: Core) -> Any:
     """A source to predict from: the module's own, or else one with labels."""
-    sources = [data._sources[name] for name in ("predict", "eval", "test", "train")]
+    sources = [core.held.sources[name] for name in ("predict", "eval", "test", "train")]
     source = next((source for source in sources if source is not None), None)
     return getattr(source, "sources", [source])[0]
 
 
-def _predicted(data: DataModule, source: Any) -> list[int] | None:
-    if data._overrides("predict_dataset") and (data._learnt is None or data._has_source("predict")):
-        return _joined(_read(data.predict_dataset(), "predict"))
-    return None if source is None else _joined(_read(data.predict_dataset(source), "predict"))
+def _predicted(core: Core, source: Any) -> list[int] | None:
+    if core.overrides("predict_dataset") and (
+        core.held.learnt is None or core.has_source("predict")
+    ):
+        return _joined(_read(core.module.predict_dataset(), "predict"))
+    return (
+        None if source is None else _joined(_read(core.module.predict_dataset(source), "predict"))
+    )
 
 
 def _read(dataset: tf.data.Dataset, split: str) -> Rows:

@@ -9,6 +9,7 @@ from keras_datamodule.errors import import_extra
 from keras_datamodule.features.sparse import Sparse
 from keras_datamodule.features.text import TextEncoder
 from keras_datamodule.kinds.ranking.module import RankingDataModule
+from keras_datamodule.module.core import Core
 
 
 def scorer(
@@ -26,7 +27,7 @@ def scorer(
     to 0 over `decay_epochs`, so the last weights are the ones to keep.
     """
     keras_rs = import_extra("keras_rs", "ranking")
-    inputs, store = data.keras_inputs(), data.prepare()._store
+    inputs, store = data.keras_inputs(), Core(data).state()
     parts = [
         _vector(name, inputs[name], encoder, 2, embedding_size)
         for name, encoder in store.features.encoders.items()

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from keras_datamodule.cli.setup import Setup
 from keras_datamodule.errors import printable
-from keras_datamodule.module.description import Description, as_text, show
+from keras_datamodule.module.description import Description
 from keras_datamodule.module.inspection import inspect
+from keras_datamodule.module.text_tables import as_text, show
 
 
 def main(setup: Setup, json: bool) -> None:

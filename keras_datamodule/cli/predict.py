@@ -6,11 +6,12 @@ from typing import Any
 
 import polars as pl
 
-from keras_datamodule.cli.run_folder import read_run, replacing
+from keras_datamodule.cli.run_folder import read_run
 from keras_datamodule.module.arguments import import_name
 from keras_datamodule.module.serialization import name_of
 from keras_datamodule.readers.files.access import find_files
 from keras_datamodule.training.predict import predict
+from keras_datamodule.writing import replacing
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = r"^[\t\r]|^\s*[=+\-@]"
@@ -29,12 +30,11 @@ def main(workdir: str, input: list[str], output: str, custom: list[str]) -> None
     objects = {name_of(found): found for found in map(import_name, custom)}
     model, data = read_run(Path(workdir), objects)
     frame = predict(model, data, source)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(target) as draft:
+    with replacing(target) as file:
         if suffix == ".parquet":
-            frame.write_parquet(draft)
+            frame.write_parquet(file)
         else:
-            for_spreadsheets(frame).write_csv(draft, separator=_SEPARATORS[suffix])
+            for_spreadsheets(frame).write_csv(file, separator=_SEPARATORS[suffix])
     print(f"Wrote {frame.height:,} rows to {output}")
 
 

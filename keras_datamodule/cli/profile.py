@@ -5,7 +5,7 @@ from json import dumps
 from pathlib import Path
 
 from keras_datamodule.cli.setup import Setup
-from keras_datamodule.module.description import as_text, show
+from keras_datamodule.module.text_tables import as_text, show
 from keras_datamodule.training.profiling import profile_model, profile_pipeline
 
 

@@ -1,10 +1,10 @@
 """What a run leaves in its `--workdir`. `config.json` carries the format version of the whole."""
 
-import contextlib
 import json
-import os
+import shutil
+import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +14,11 @@ import numpy as np
 from keras_datamodule.errors import MissingExtraError
 from keras_datamodule.kind import pictures
 from keras_datamodule.module.base import DataModule
-from keras_datamodule.module.saving import load
+from keras_datamodule.module.loading import load
 from keras_datamodule.module.serialization import name_of, serialize
+from keras_datamodule.writing import replacing
 
 FORMAT_VERSION = 1
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a draft to write, which takes the place of `path` only once it is complete."""
-    draft = path.with_name(f".{os.getpid()}-{path.name}")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_run(
@@ -40,12 +30,14 @@ def write_run(
     history: Mapping[str, list[float]],
 ) -> None:
     """Saves a finished run."""
-    with replacing(folder / "model.keras") as draft:
-        model.save(draft)
+    with tempfile.TemporaryDirectory() as scratch, replacing(folder / "model.keras") as file:
+        model.save(saved := Path(scratch, "model.keras"))  # Keras writes only to such a name.
+        with saved.open("rb") as content:
+            shutil.copyfileobj(content, file)
     config = {"format_version": FORMAT_VERSION, **serialize(fields), "data": data.get_config()}
-    for name, content in {"config": config, "metrics": metrics, "history": history}.items():
-        with replacing(folder / f"{name}.json") as draft:
-            draft.write_text(json.dumps(content, indent=2, default=_plain) + "\n", "utf-8")
+    for name, values in {"config": config, "metrics": metrics, "history": history}.items():
+        with replacing(folder / f"{name}.json") as file:
+            file.write(json.dumps(values, indent=2, default=_plain).encode() + b"\n")
     data.save(folder / "datamodule")
     try:
         figure = pictures.draw(lambda figure: pictures.draw_curves(figure, history))

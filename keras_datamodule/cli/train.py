@@ -14,7 +14,8 @@ import tensorflow as tf
 from keras_datamodule import checks
 from keras_datamodule.cli.run_folder import warn_of_other_model, write_run
 from keras_datamodule.cli.setup import Setup
-from keras_datamodule.module.description import phrase
+from keras_datamodule.module.core import Core
+from keras_datamodule.module.text_tables import phrase
 from keras_datamodule.training.distribution import find_placement
 from keras_datamodule.training.fit import evaluate, fit
 
@@ -38,7 +39,7 @@ def main(setup: Setup, workdir: str) -> None:
         if is_chief:
             print(description, end="\n\n", flush=True)
         callbacks = []
-        if fields["patience"] is not None and "eval" in data._splits():
+        if fields["patience"] is not None and "eval" in Core(data).splits():
             stop = keras.callbacks.EarlyStopping(
                 patience=fields["patience"], restore_best_weights=True
             )
@@ -53,7 +54,7 @@ def main(setup: Setup, workdir: str) -> None:
             verbose=(1 if sys.stdout.isatty() else 2) if is_chief else 0,
         ).history
         metrics = {
-            split: evaluate(model, data, split) for split in data._splits() if split != "train"
+            split: evaluate(model, data, split) for split in Core(data).splits() if split != "train"
         }
         if is_chief:
             write_run(folder, fields, data, model, metrics, history)

@@ -1,11 +1,14 @@
 """The containers that travel through the engine: batches, ragged and sparse arrays."""
 
 import functools
+import itertools
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import numpy.typing as npt
 from numpy.lib.stride_tricks import sliding_window_view
 
 from keras_datamodule.engine import aligned
@@ -37,10 +40,30 @@ class SparseArray:
 
 @dataclass(frozen=True)
 class Ragged:
-    """Rows of unequal length: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
+    """Rows that differ in their first axis: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    Example:
+        >>> clips = kdm.Ragged.from_rows([[1, 2, 3], [4]])
+        >>> [row.tolist() for row in clips]
+        [[1, 2, 3], [4]]
+    """
 
     values: np.ndarray  # [total, ...]
     offsets: np.ndarray  # [rows + 1] int64
+
+    @classmethod
+    def from_rows(cls, rows: Iterable[npt.ArrayLike]) -> Self:
+        """Joins arrays or lists that agree in every axis but the first."""
+        arrays = [np.asarray(row) for row in rows]
+        filled = [array for array in arrays if array.shape != (0,)]  # `[]` has no type or shape.
+        if len({array.shape[1:] for array in filled}) > 1 or not all(a.ndim for a in arrays):
+            shapes = list(dict.fromkeys(array.shape for array in arrays))[:5]
+            raise ValueError(
+                f"Expected rows that differ in their first axis alone. Received shapes {shapes}. "
+                "For a single row, pass [row]; images of unequal size go in as encoded bytes."
+            )
+        values = np.concatenate(filled or arrays or [np.zeros(0, np.float32)])
+        return cls.from_lengths(values, np.array([len(array) for array in arrays], np.int64))
 
     @classmethod
     def from_lengths(cls, values: np.ndarray, lengths: np.ndarray) -> Self:
@@ -49,6 +72,13 @@ class Ragged:
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        row = range(len(self))[row]
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self.values[start:stop] for start, stop in itertools.pairwise(self.offsets))
 
     @property
     def lengths(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Labels and weights. Unlike a feature's, their missing values are errors."""
 
+import copy
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -87,21 +88,22 @@ class TargetEncoder(NumericEncoder):
         return state | {"train_classes": self.train_classes} if is_widened else state
 
 
-def cover_classes(labels: FeatureSet, rows: Pass, ledger: Ledger, widen: bool) -> None:
-    """Counts the labels outside train's class ids, and with `widen` makes `num_classes` hold them.
+def cover_classes(labels: FeatureSet, rows: Pass, ledger: Ledger) -> list[dict[str, Any]]:
+    """Returns the labels' state with room in `num_classes` for labels that train lacks.
 
-    They are no fault, since whole numbers may as well be counts to regress on.
+    Those are counted. They are no fault, since whole numbers may as well be counts to regress on.
     """
-    for name, encoder in labels.encoders.items():
+    encoders = {name: copy.copy(encoder) for name, encoder in labels.encoders.items()}
+    for name, encoder in encoders.items():
         if not (isinstance(encoder, TargetEncoder) and encoder.num_classes):
             continue
         for chunk in rows([name]):
             ids = _class_ids(chunk.frame[name].drop_nulls())
             outside = np.count_nonzero(ids >= encoder.train_classes)
             ledger.count(f"labels of {quote(name)} outside the range of train's", int(outside))
-            if widen:
-                greatest = ids.max(initial=0, where=ids < _MOST_CLASSES)
-                encoder.num_classes = max(encoder.num_classes, int(greatest) + 1)
+            greatest = ids.max(initial=0, where=ids < _MOST_CLASSES)
+            encoder.num_classes = max(encoder.num_classes, int(greatest) + 1)
+    return FeatureSet(labels.specs, encoders).state()
 
 
 def _class_ids(labels: pl.Series) -> np.ndarray:
@@ -155,14 +157,19 @@ class Classes(Spec):
         counts = Counts()
         for chunk in chunks:
             counts.add(keys_of(Cells.of(chunk.frame[name]).values))
-        names = pl.Series(counts.ranked(), dtype=pl.String).sort()
-        numbers = names.cast(pl.Float64, strict=False)
-        if not numbers.has_nulls():  # So that class 10 follows class 9.
-            names = names.gather(np.argsort(numbers.to_numpy(), kind="stable"))
-        return ClassEncoder(name, self, names.to_list())
+        return ClassEncoder(name, self, sorted_classes(pl.Series(counts.ranked(), dtype=pl.String)))
 
     def restore(self, name: str, state: Mapping[str, Any]) -> "ClassEncoder":
         return ClassEncoder(name, self, state["class_names"])
+
+
+def sorted_classes(names: pl.Series) -> list[str]:
+    """Distinct class names in the order of their ids. Class "10" follows class "9"."""
+    names = names.sort()
+    numbers = names.cast(pl.Float64, strict=False)
+    if not numbers.has_nulls():
+        names = names.gather(np.argsort(numbers.to_numpy(), kind="stable"))
+    return names.to_list()
 
 
 class ClassEncoder(Encoder):
@@ -188,9 +195,7 @@ class ClassEncoder(Encoder):
     def encode(self, chunk: Chunk, ledger: Ledger) -> Columns:
         column = Cells.of(chunk.frame[self.name])
         ids = self.vocabulary.lookup(keys_of(column.values), -1)
-        if (
-            ids < 0
-        ).any():  # A held-out row. It is counted and split by now, so it can't be skipped.
+        if (ids < 0).any():  # The row is counted and split by now, so it can't be skipped.
             self.screen(chunk, Ledger())
         return {"ids": Ragged.from_lengths(ids, column.lengths) if self.spec.several else ids}
 

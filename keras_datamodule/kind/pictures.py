@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keras_datamodule.errors import import_extra
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+else:  # Matplotlib is optional, and slow to import.
+    Axes = Figure = Any
 
 SPLIT_COLORS = {"train": "#3572a5", "eval": "#e08a1e", "test": "#3a9a5c"}
 
@@ -25,7 +28,7 @@ _STYLE = {
 }
 
 
-def draw(fill: Callable[["Figure"], None]) -> "Figure":
+def draw(fill: Callable[[Figure], None]) -> Figure:
     """Makes a figure in the house style, for `fill` to draw on."""
     pyplot = import_extra("matplotlib.pyplot", "plot")
     with pyplot.rc_context(_STYLE):
@@ -46,10 +49,12 @@ def by_column(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return parted
 
 
-def draw_distributions(figure: "Figure", samples: Mapping[str, Mapping[str, np.ndarray]]) -> None:
+def draw_distributions(figure: Figure, samples: Mapping[str, Mapping[str, np.ndarray]]) -> None:
     """A histogram of each numeric field, with the splits laid over each other."""
     names = [name for name, array in samples["train"].items() if array.dtype.kind in "biuf"]
     names = sorted(names, key=lambda name: name.startswith("x"))[:_MOST_PANELS]
+    if not names:
+        raise ValueError("There is nothing to plot: every field is raw bytes or sparse.")
     columns = min(4, len(names))
     rows = math.ceil(len(names) / columns)
     figure.set_size_inches(10, 0.5 + 2.4 * rows)
@@ -70,7 +75,7 @@ def draw_distributions(figure: "Figure", samples: Mapping[str, Mapping[str, np.n
     figure.axes[0].legend()
 
 
-def draw_curves(figure: "Figure", history: Mapping[str, list[float]]) -> None:
+def draw_curves(figure: Figure, history: Mapping[str, list[float]]) -> None:
     """A panel for each metric, with training and validation by epoch."""
     names = [name for name, values in history.items() if np.ndim(values) == 1]
     names = sorted((n for n in names if not n.startswith("val_")), key=lambda name: name != "loss")

@@ -1,20 +1,25 @@
 """Constructor arguments: recorded as they are passed, so that the constructor is the config."""
 
+import contextlib
 import functools
 import importlib
 import inspect
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, Literal, TypedDict, TypeVar
 
 from keras_datamodule import checks
-from keras_datamodule.errors import suggest
+from keras_datamodule.errors import DataError, suggest
+from keras_datamodule.module.held import held_by
+from keras_datamodule.module.watching import is_ours
 from keras_datamodule.readers.limits import Limits
 
 T = TypeVar("T")
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_from_a_file: ContextVar[Collection[str]] = ContextVar("from_a_file", default=())
 
 
 class ModuleOptions(TypedDict, total=False):
@@ -49,7 +54,7 @@ class ModuleOptions(TypedDict, total=False):
 
 
 def recorded(constructor: Callable[..., None]) -> Callable[..., None]:
-    """Makes a constructor append its arguments to `self._calls`, outermost call first."""
+    """Makes a constructor append its arguments to `Held.calls`, outermost call first."""
     signature = inspect.signature(constructor)
     name_by_kind = {parameter.kind: name for name, parameter in signature.parameters.items()}
     more_positional, more_keywords = (name_by_kind.get(kind, "") for kind in _VARIADIC)
@@ -66,11 +71,11 @@ def recorded(constructor: Callable[..., None]) -> Callable[..., None]:
         call = dict(list(bound.arguments.items())[1:])
         call |= call.pop(more_keywords, {})
         extra = call.pop(more_positional, ())
-        calls = vars(self).setdefault("_calls", [])
+        calls = held_by(self).calls
         depth = len(calls)
         calls.append(call | {more_positional: extra} if extra else call)
         constructor(self, *positional, **keywords)
-        if depth == 0 and "_sources" not in vars(self):
+        if depth == 0 and not held_by(self).sources:
             raise TypeError(f"{type(self).__name__}.__init__ must call `super().__init__(...)`.")
         if extra and more_keywords and len(calls) > depth + 1:
             named = dict(list(calls[depth + 1].items())[: len(extra)])
@@ -95,7 +100,7 @@ def build(cls: type[T], recorded: Mapping[str, Any]) -> T:
 
 def warn_of_overwriting(module: Any) -> None:
     """Warns of what a subclass set before `super().__init__`, which is about to reset it."""
-    passed = module._calls[-1]
+    passed = held_by(module).calls[-1]
     for name in passed.keys() & vars(module).keys():
         if passed[name] is not vars(module)[name]:
             warnings.warn(
@@ -107,7 +112,7 @@ def warn_of_overwriting(module: Any) -> None:
 
 def own_parameters(cls: type) -> set[str]:
     """The arguments that a user's class adds to those of our class beneath it."""
-    ours = next(base for base in cls.__mro__ if base.__module__.startswith("keras_datamodule."))
+    ours = next(base for base in cls.__mro__ if is_ours(base))
     names = {*parameters_of(cls), *inspect.signature(cls.__init__).parameters}  # type: ignore[misc]
     return names - parameters_of(ours).keys()
 
@@ -127,8 +132,20 @@ def parameters_of(cls: type) -> dict[str, inspect.Parameter]:
     return found
 
 
+@contextlib.contextmanager
+def never_importing(names: Collection[str]) -> Iterator[None]:
+    """Keeps constructors from importing these names, which came from a saved module."""
+    token = _from_a_file.set(names)
+    try:
+        yield
+    finally:
+        _from_a_file.reset(token)
+
+
 def import_name(name: str) -> Any:
     """Imports what `"package.module:name"` names."""
+    if name in _from_a_file.get():
+        raise DataError(f"The saved module names {name!r}, which `save` never writes.")
     module, _, attribute = name.partition(":")
     try:
         return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
@@ -144,7 +161,7 @@ def functions(name: str, value: Any) -> tuple[Callable[..., Any], ...]:
     try:
         found = tuple(import_name(item) if isinstance(item, str) else item for item in listed)
     except ValueError as error:
-        raise ValueError(f"`{name}`: {error}") from error
+        raise type(error)(f"`{name}`: {error}") from error
     if not all(map(callable, found)):
         raise TypeError(checks.expected(name, "a list of functions", value))
     return found

@@ -1,39 +1,48 @@
 """`DataModule`: the public face. It coordinates; each part of the work lives in its own file."""
 
+import dataclasses
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
-import numpy as np
-import polars as pl
 import tensorflow as tf
 
 from keras_datamodule import checks
-from keras_datamodule.engine.plan.examples import Examples, Ids
 from keras_datamodule.engine.plan.order import Sampling
 from keras_datamodule.engine.plan.split import SPLITS, HoldOut
 from keras_datamodule.engine.plan.steps import Batching, Shard
-from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.engine.tfdata.class_weights import check_class_weight
-from keras_datamodule.engine.tfdata.feed import Counter, Feed, unpack
+from keras_datamodule.engine.tfdata.feed import Feed, unpack
 from keras_datamodule.engine.tfdata.pipeline import Padding, PipelineFeed
-from keras_datamodule.kind import pictures
-from keras_datamodule.module import arguments, arrays, description, inputs, saving
-from keras_datamodule.module.feeder import Feeder
-from keras_datamodule.module.kind import Job
-from keras_datamodule.module.preparer import assignable
+from keras_datamodule.kind import Kind, pictures
+from keras_datamodule.kind.arrays.kind import OWN, ArrayKind
+from keras_datamodule.kind.lengths import Lengths
+from keras_datamodule.module import arguments, description, inputs, saving, serialization
+from keras_datamodule.module.core import Core
+from keras_datamodule.module.held import KEY, held_by
 from keras_datamodule.readers.files.sources import Mixture, check_source
 from keras_datamodule.readers.limits import Limits
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+T = TypeVar("T")
 
 
-class DataModule(Feeder):
+class assignable(Generic[T]):
+    """A property whose name a subclass may take for an attribute of its own."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, module: Any, owner: type | None = None) -> T:
+        return self._compute(module) if module is not None else self  # type: ignore[return-value]
+
+
+class DataModule:
     """Turns sources into batched, shuffled, prefetched datasets for `model.fit`.
 
     Override `read` to get a global shuffle, a known length, sharding and exact resume for your own
-    format. Or override `train_dataset` and its siblings, and finish each with `make_batches`.
+    format, and `learn_from_train` and `encode_chunk` to learn from it without a leak. For examples
+    that aren't rows, override `make_kind`. Or override `train_dataset` and its siblings, and finish
+    each with `make_batches`.
 
     Args:
         train: The training source: a path, glob, folder or list of them; an array, a frame, a dict
@@ -65,6 +74,9 @@ class DataModule(Feeder):
         limits: A `kdm.Limits`, to accept larger input.
         prefetch: Batches to keep ready. Chosen automatically unless given.
         num_parallel_calls: Threads for `transforms` and `augment`. Autotuned unless given.
+        batch_tokens: For ragged rows, replaces the batch size with a bound on rows times width.
+        bucket_width: Batches lengths from 1 to this together, then up to twice this, and so on.
+        bucket_boundaries: Or the greatest length of each bucket; longer examples share a last one.
 
     Attributes:
         version: Raise it when a subclass's `read` changes, so that cached stores are rebuilt.
@@ -78,11 +90,7 @@ class DataModule(Feeder):
         >>> model.fit(data.train_dataset(), validation_data=data.eval_dataset(), shuffle=False)
     """
 
-    _VIEW_ARGUMENTS: ClassVar[tuple[str, ...]] = (
-        *("batch_size", "eval_batch_size", "drop_remainder", "batch_shift", "max_examples"),
-        *("shuffle", "shuffle_block", "seed", "keep_rate", "num_shards", "shard_index"),
-        *("transforms", "augment", "class_weight", "prefetch", "num_parallel_calls", "cache_dir"),
-    )
+    version: ClassVar[int | str] = 1
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -120,10 +128,12 @@ class DataModule(Feeder):
         limits: Limits | Mapping[str, int] | None = None,
         prefetch: int | None = None,
         num_parallel_calls: int | None = None,
+        batch_tokens: int | None = None,
+        bucket_width: int | None = None,
+        bucket_boundaries: Sequence[int] | None = None,
     ) -> None:
         arguments.warn_of_overwriting(self)
         self.train, self.eval, self.test, self.predict = train, eval, test, predict
-        self._sources = {"train": train, "eval": eval, "test": test, "predict": predict}
         self.eval_size = checks.size("eval_size", eval_size)
         self.test_size = checks.size("test_size", test_size)
         self.split_seed = checks.integer("split_seed", split_seed, 0)
@@ -148,76 +158,109 @@ class DataModule(Feeder):
         self.prefetch = checks.optional_integer("prefetch", prefetch, 0)
         self.num_parallel_calls = checks.optional_integer("num_parallel_calls", num_parallel_calls)
 
-        self._held_out = HoldOut(self.eval_size, self.test_size, self.split_seed)
-        self._shard = Shard(self.num_shards, self.shard_index)
-        self._epochs = Counter()
-        self._check_together()
+        held = held_by(self)
+        held.sources = {"train": train, "eval": eval, "test": test, "predict": predict}
+        held.sizes = HoldOut(self.eval_size, self.test_size, self.split_seed)
+        held.shard = Shard(self.num_shards, self.shard_index)
+        held.settings["lengths"] = Lengths(batch_tokens, bucket_width, bucket_boundaries)
+        # Unless they are given, these must not hide a subclass's own arguments of the same names.
+        for name in ArrayKind.view_arguments:
+            if held.calls[-1][name] is None:
+                del held.calls[-1][name]
+        _check_together(self)
 
-    def _check_together(self) -> None:
-        for name, source in self._sources.items():
-            if source is not None and not (name == "train" and isinstance(source, Mixture)):
-                check_source(name, source)
-            if source is not None and getattr(self, f"{name}_size", None):
-                raise ValueError(f"Pass `{name}` or `{name}_size`, not both.")
-        if sum(s for s in (self.eval_size, self.test_size) if isinstance(s, float)) >= 1:
-            raise ValueError(
-                "`eval_size` and `test_size` add up to 1 or more; train needs a share."
-            )
-        if self.shard_index >= self.num_shards:
-            what = f"below num_shards={self.num_shards}"
-            raise ValueError(checks.expected("shard_index", what, self.shard_index))
-        if (self.batch_shift or 0) > self.batch_size:
-            what = f"at most batch_size={self.batch_size}, or examples would be skipped"
-            raise ValueError(checks.expected("batch_shift", what, self.batch_shift))
-        self._check_divisible(self.num_shards, f"num_shards={self.num_shards}")
-
-    def _check_divisible(self, replicas: int, among: str) -> None:
-        if any(call.get("batch_tokens") for call in self._calls):
-            return  # The rows of such batches vary, and fillers even them out.
-        for name in ("batch_size", "eval_batch_size"):
-            if (size := getattr(self, name) or 0) % replicas:
-                raise ValueError(checks.expected(name, f"a multiple of {among}", size))
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self) | {KEY: dataclasses.replace(held_by(self))})
+        return twin
 
     # What subclasses override.
 
     def read(self, path: str) -> Any:
-        """Yields one file's examples in chunks: dicts of `"x"` and, optionally, `"y"`, `"weight"`.
+        """Yields one file's examples in chunks, of which only one is in memory at a time.
 
-        Each is an array with a row per example, or a dict of such arrays. Only one chunk is in
-        memory at a time.
+        A chunk is a dict of `"x"` and, optionally, `"y"`, `"weight"`, `"id"` and `"group"`, each
+        with a row for every example. `x` and `y` are arrays, `kdm.Ragged`s or dicts of those. `x`
+        may also hold lists of bytes, and `y` class names.
         """
         raise NotImplementedError(f"{type(self).__name__} doesn't define `read`.")
 
+    def learn_from_train(self, chunks: Iterable[dict[str, Any]]) -> dict[str, Any]:
+        """Returns what to learn from the training rows, as JSON and NumPy arrays.
+
+        `chunks` can be read more than once. The result is cached and saved with the module.
+        """
+        return {}
+
+    def encode_chunk(self, chunk: dict[str, Any], learnt: dict[str, Any]) -> dict[str, Any]:
+        """Applies what was learnt to a chunk of any split. It must keep the rows, in order."""
+        return chunk
+
+    def make_kind(self) -> Kind:
+        """Returns the `kdm.Kind` that prepares the data. Override it if examples aren't rows."""
+        hooks = map(Core(self).override, ("learn_from_train", "encode_chunk"))
+        return ArrayKind(held_by(self).settings["lengths"], *hooks)
+
     def train_dataset(self) -> tf.data.Dataset:
         """One epoch of `(x, y)` or `(x, y, sample_weight)`, in a new order on each full pass."""
-        return self._tail("train").passes(self._feed("train"), self._epochs)
+        core = Core(self)
+        return core.tail("train").passes(core.feed("train"), core.held.epochs)
 
     def eval_dataset(self) -> tf.data.Dataset:
         """The eval split, in a fixed order."""
-        return self._tail("eval").once(self._feed("eval"))
+        return Core(self).tail("eval").once(Core(self).feed("eval"))
 
     def test_dataset(self) -> tf.data.Dataset:
         """The test split, in a fixed order."""
-        return self._tail("test").once(self._feed("test"))
+        return Core(self).tail("test").once(Core(self).feed("test"))
 
     def predict_dataset(self, source: Any = None) -> tf.data.Dataset:
         """`x` alone, for every example of `source` or else of `predict`, in input order."""
-        return self._predict_batches(self._open_predict(source))
+        return Core(self).predict_batches(Core(self).open_predict(source))
 
     # What users call.
 
+    def prepare(self) -> Self:
+        """Reads, splits, learns and encodes, once. Every other member calls it when it must."""
+        Core(self).prepare()
+        return self
+
+    @assignable
+    def splits(self) -> tuple[str, ...]:
+        """Which of "train", "eval" and "test" this module has."""
+        return Core(self).splits()
+
+    @assignable
+    def learnt(self) -> dict[str, Any]:
+        """What `learn_from_train` returned, or the `learn` of another kind of data."""
+        core = Core(self)
+        values = learnt.values if (learnt := core.learnt()) else {}
+        return values.get(OWN, {}) if isinstance(core.kind, ArrayKind) else values
+
+    @assignable
+    def class_names(self) -> Any:
+        """The classes of a label of strings, by id; None for numbers. A dict if `y` is one."""
+        names = Core(self).class_names()
+        return names.get(None, dict(names) or None)
+
+    @assignable
+    def num_classes(self) -> Any:
+        """How many `class_names` there are. A dict if `y` is one."""
+        counts = {label: len(names) for label, names in Core(self).class_names().items()}
+        return counts.get(None, counts or None)
+
     def train_dataset_from(self, step: int) -> tf.data.Dataset:
         """Endless training batches, from a global step on. Any step is reached equally fast."""
-        step = checks.integer("step", step, 0)
-        if self._overrides("train_dataset"):
+        step, core = checks.integer("step", step, 0), Core(self)
+        if core.overrides("train_dataset"):
             raise ValueError(
                 f"{type(self).__name__} overrides `train_dataset`, so its batches can't be "
                 "addressed by step. Override `read` instead, or use `transforms`."
             )
-        feed = self._feed("train")
+        feed = core.feed("train")
         if feed.steps is None and step:
             raise ValueError("Starting at a step needs a known epoch length. Give the counts.")
-        return self._tail("train").endless(feed, *divmod(step, feed.steps or 1))
+        return core.tail("train").endless(feed, *divmod(step, feed.steps or 1))
 
     def make_batches(
         self,
@@ -242,7 +285,8 @@ class DataModule(Feeder):
         if not isinstance(dataset, tf.data.Dataset):
             what = "a tf.data.Dataset of single examples, such as from_tensor_slices((x, y))"
             raise TypeError(checks.expected("dataset", what, type(dataset)))
-        if (self._held_out or self.file_keep_rate) and not self._can_read():
+        core = Core(self)
+        if (core.held.sizes or self.file_keep_rate) and not core.can_read():
             raise ValueError(
                 "`eval_size`, `test_size` and `file_keep_rate` can't apply to a dataset that "
                 "`make_batches` is given. Split it yourself, or override `read` instead."
@@ -260,20 +304,20 @@ class DataModule(Feeder):
         def feed(batching: Batching, sampling: Sampling) -> Feed:
             return PipelineFeed(dataset, batching, sampling, padding)
 
-        tail, batches = self._tail(split, feed), feed(self._batching(split), self._sampling(split))
-        return tail.passes(batches, self._epochs) if training else tail.once(batches)
+        tail, batches = core.tail(split, feed), feed(core.batching(split), core.sampling(split))
+        return tail.passes(batches, core.held.epochs) if training else tail.once(batches)
 
     @assignable
     def steps_per_epoch(self) -> int | None:
         """The batches in an epoch of training; None for a stream or a pipeline that can't tell."""
-        if not self._overrides("train_dataset"):
-            return self._feed("train").steps
+        if not Core(self).overrides("train_dataset"):
+            return Core(self).feed("train").steps
         steps = int(self.train_dataset().cardinality())
         return steps if steps >= 0 else None
 
     def num_examples(self, split: str = "train") -> int | None:
         """The examples of "train", "eval" or "test", over all shards; None if unknown."""
-        return description.count(self, checks.choice("split", split, SPLITS))
+        return description.count(Core(self), checks.choice("split", split, SPLITS))
 
     @assignable
     def element_spec(self) -> Any:
@@ -282,56 +326,44 @@ class DataModule(Feeder):
 
     def keras_inputs(self) -> Any:
         """`keras.Input`s in the structure of `x`, which accept the batches of every split."""
-        return inputs.keras_inputs(self._input_spec())
+        return inputs.keras_inputs(Core(self).input_spec())
 
     def describe(self) -> description.Description:
         """Sizes, fields, and what was detected or left out. Print it, or show it in a notebook."""
-        return description.describe(self)
+        return description.describe(Core(self))
 
-    def plot(self) -> "Figure":
+    def plot(self) -> pictures.Figure:
         """A picture of the data, as a Matplotlib figure. Needs the `plot` extra."""
-        self.prepare()
-        return pictures.draw(self._draw)
+        return pictures.draw(description.report(Core(self)).draw)
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, as JSON except for functions and data in memory."""
-        return saving.config_of(self, keep_data=True)
+        return saving.config_of(Core(self), keep_data=True)
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         """Builds a module from `get_config()`. It learns anew; `kdm.load` doesn't."""
-        return arguments.build(cls, saving.deserialize(dict(config)))
+        return arguments.build(cls, serialization.deserialize(dict(config)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Saves the arguments and what was learnt from train into a folder, for `kdm.load`."""
-        saving.save(self, os.fspath(path))
+        saving.save(Core(self), os.fspath(path))
 
-    def _input_spec(self) -> Any:
-        if self._saved is not None and self._saved["inputs"] is not None:
-            return saving.deserialize(self._saved["inputs"])
-        if self._overrides("train_dataset"):
-            return unpack(self.train_dataset().element_spec).x
-        return inputs.transformed_spec(self._ready("train").open_spec("train"), self.transforms)
 
-    # The kind of data that the base class is: rows of arrays, from `read`.
-
-    def _load(self, job: Job) -> Any:
-        read = self.read if self._overrides("read") else None
-        return arrays.write_arrays(job, read, self._learnt and self._learnt["layout"])
-
-    def _learn(self, loaded: Any, is_train: np.ndarray | None) -> dict[str, Any]:
-        return {"layout": loaded}
-
-    def _examples(self, part: Part, split: str, units: Ids) -> Examples:
-        return arrays.array_examples(part, self._ensure_learnt()["layout"], units)
-
-    def _can_read(self) -> bool:
-        is_own_kind = type(self)._load is not DataModule._load
-        return is_own_kind or self._overrides("read")
-
-    def _predictions(self, part: Part, examples: Examples, outputs: Any) -> pl.DataFrame:
-        return arrays.output_frame(outputs, len(examples))
-
-    def _draw(self, figure: "Figure") -> None:
-        samples = description.samples(self).items()
-        pictures.draw_distributions(figure, {s: pictures.by_column(f) for s, f in samples})
+def _check_together(module: DataModule) -> None:
+    for name, source in held_by(module).sources.items():
+        if source is not None and not (name == "train" and isinstance(source, Mixture)):
+            check_source(name, source)
+        if source is not None and getattr(module, f"{name}_size", None):
+            raise ValueError(f"Pass `{name}` or `{name}_size`, not both.")
+    if sum(s for s in (module.eval_size, module.test_size) if isinstance(s, float)) >= 1:
+        raise ValueError("`eval_size` and `test_size` add up to 1 or more; train needs a share.")
+    if module.shard_index >= module.num_shards:
+        what = f"below num_shards={module.num_shards}"
+        raise ValueError(checks.expected("shard_index", what, module.shard_index))
+    if (module.batch_shift or 0) > module.batch_size:
+        what = f"at most batch_size={module.batch_size}, or examples would be skipped"
+        raise ValueError(checks.expected("batch_shift", what, module.batch_shift))
+    if held_by(module).settings["lengths"].batch_tokens and module.eval_batch_size:
+        raise ValueError("Pass `batch_tokens` or `eval_batch_size`: the budget covers eval too.")
+    Core(module).check_divisible(module.num_shards, f"num_shards={module.num_shards}")

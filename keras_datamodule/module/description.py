@@ -2,26 +2,23 @@
 
 import dataclasses
 import html
-import io
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_datamodule.engine.arrays import bytes_of
-from keras_datamodule.engine.plan.steps import Shard
+from keras_datamodule.engine.plan.steps import Plan, Shard
 from keras_datamodule.engine.tfdata.bridge import StoredFeed
 from keras_datamodule.engine.tfdata.feed import unpack
 from keras_datamodule.engine.tfdata.sharding import rows_of
 from keras_datamodule.errors import printable
-from keras_datamodule.module.stored import Prepared, Stored
-
-if TYPE_CHECKING:
-    from keras_datamodule.module.base import DataModule
-
-Section = tuple[list[str], list[list[str]]]  # A header and rows.
+from keras_datamodule.kind import Overview, Report
+from keras_datamodule.module.core import Core, notes_of
+from keras_datamodule.module.text_tables import Section, as_text, phrase, show
+from keras_datamodule.prepare.stored import Stored
 
 _SAMPLE = 2000
 
@@ -83,75 +80,47 @@ class Description:
         return [section for section in sections if section[1]]
 
 
-def as_text(sections: list[Section]) -> str:
-    """Lays tables out as plain text. Cells are never taken for markup."""
-    from rich import box, console, table, text
-
-    page = console.Console(file=io.StringIO(), width=120, color_system=None, force_jupyter=False)
-    with page.capture() as captured:
-        for header, rows in sections:
-            grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-            for title in header:
-                grid.add_column(text.Text(title), overflow="fold")
-            for row in rows:
-                grid.add_row(*map(text.Text, row))
-            page.print()
-            page.print(grid)
-    return "\n".join(line.rstrip() for line in captured.get().splitlines())
-
-
-def show(value: Any) -> str:
-    """A value as a table cell."""
-    if isinstance(value, Mapping):
-        return phrase(value)
-    if isinstance(value, list | tuple):
-        more = [f"and {len(value) - 20:,} more"] if len(value) > 20 else []
-        return ", ".join([*map(show, value[:20]), *more])
-    if isinstance(value, float | np.floating):
-        return f"{value:.6g}"
-    if isinstance(value, int | np.integer) and not isinstance(value, bool):
-        return f"{value:,}"
-    return "unknown" if value is None else printable(str(value))
-
-
-def phrase(notes: Mapping[str, Any]) -> str:
-    """{"rows skipped": 3} -> "rows skipped: 3"."""
-    return "; ".join(show([f"{what}: {show(value)}"]) for what, value in notes.items())
-
-
-def notes_of(prepared: Prepared, split: str) -> dict[str, Any]:
-    """What the split's source and its examples report, leaving out counts of zero."""
-    counts = prepared.ledgers[split].counts if split in prepared.ledgers else {}
-    return {what: value for what, value in {**counts, **prepared.notes(split)}.items() if value}
-
-
-def describe(module: "DataModule") -> Description:
+def describe(core: Core) -> Description:
     """Describes a module, preparing it if need be."""
-    splits, prepared = module._splits(), module._prepared
+    splits, prepared = core.splits(), core.held.prepared
     ledgers = prepared.ledgers if prepared else {}
     return Description(
-        module=type(module).__name__,
-        splits={split: _describe_split(module, split) for split in splits},
+        module=type(core.module).__name__,
+        splits={split: _describe_split(core, split) for split in splits},
         fields={
             name: {"dtype": spec.dtype.name, "shape": spec.shape.as_list()}
-            for name, spec in named_leaves(module.train_dataset().element_spec)
+            for name, spec in named_leaves(core.dataset("train").element_spec)
         },
         detected={source: ledger.detected for source, ledger in ledgers.items() if ledger.detected},
-        learnt=module._details() if prepared else {},
+        learnt=report(core).details(),
     )
 
 
-def _describe_split(module: "DataModule", split: str) -> dict[str, Any]:
-    prepared = module._prepared
-    is_prepared = prepared is not None and split in prepared.splits
-    notes = notes_of(prepared, split) if prepared and is_prepared else {}
-    if split in module._hooks():  # Counting the examples would take a whole pass.
-        batches = int(module._dataset(split).cardinality())
+def _describe_split(core: Core, split: str) -> dict[str, Any]:
+    prepared = core.held.prepared
+    notes = notes_of(prepared, split) if prepared and split in prepared.splits else {}
+    if split in core.hooks():  # Counting the examples would take a whole pass.
+        batches = int(core.dataset(split).cardinality())
         return {"examples": None, "batches": batches if batches >= 0 else None, "notes": notes}
-    feed = module._feed(split)
+    feed = core.feed(split)
     if isinstance(feed, StoredFeed) and feed.plan.left_out:
         notes["examples left out of each epoch by drop_remainder"] = feed.plan.left_out
-    return {"examples": count(module, split), "batches": feed.steps, "notes": notes}
+    return {"examples": count(core, split), "batches": feed.steps, "notes": notes}
+
+
+def report(core: Core) -> Report:
+    """The kind's report on a module; a plain one where overridden methods make all the batches."""
+    core.module.prepare()
+    prepared = core.held.prepared
+    parts, examples = (
+        (prepared.parts, prepared.examples) if isinstance(prepared, Stored) else ({}, {})
+    )
+
+    def plan(split: str) -> Plan:
+        return Plan(examples[split], core.batching(split), core.sampling(split))
+
+    overview = Overview(parts, examples, plan, lambda: samples(core))
+    return core.kind.report(overview, core.state()) if prepared else Report(overview, None)
 
 
 def named_leaves(element: Any) -> Iterator[tuple[str, Any]]:
@@ -162,28 +131,28 @@ def named_leaves(element: Any) -> Iterator[tuple[str, Any]]:
                 yield part + "".join(f"[{key}]" for key in path), leaf
 
 
-def count(module: "DataModule", split: str) -> int | None:
+def count(core: Core, split: str) -> int | None:
     """The examples of a split. Those of an overridden hook take one pass to count."""
-    if split not in module._hooks():
-        return module._ready(split).count(split)
-    batches = module._sharded(Shard())._dataset(split)
+    if split not in core.hooks():
+        return core.ready(split).count(split)
+    batches = core.sharded(Shard()).dataset(split)
     if batches.cardinality() == tf.data.INFINITE_CARDINALITY:
         return None
     return int(batches.reduce(np.int64(0), lambda rows, batch: rows + rows_of(batch)))
 
 
-def samples(module: "DataModule", rows: int = _SAMPLE) -> dict[str, dict[str, np.ndarray]]:
+def samples(core: Core, rows: int = _SAMPLE) -> dict[str, dict[str, np.ndarray]]:
     """For each split, the dense fields of about `rows` examples, before any transform."""
     found = {}
-    for split in module._splits():
-        if isinstance(module._prepared, Stored) and split not in module._hooks():
-            examples = module._prepared.examples[split]
+    for split in core.splits():
+        if isinstance(core.held.prepared, Stored) and split not in core.hooks():
+            examples = core.held.prepared.examples[split]
             leaves = (leaf for _, leaf in named_leaves(examples.sample(1)))
             size = sum(bytes_of(leaf) for leaf in leaves if isinstance(leaf, np.ndarray))
             batches = [examples.sample(max(32, min(rows, (64 << 20) // max(1, size))))]
         else:
-            dataset = module._sharded(Shard())._dataset(split)
-            batches = list(dataset.take(-(-rows // module.batch_size)))
+            dataset = core.sharded(Shard()).dataset(split)
+            batches = list(dataset.take(-(-rows // core.module.batch_size)))
         fields: dict[str, list[np.ndarray]] = {}
         for batch in batches:
             for name, leaf in named_leaves(batch):

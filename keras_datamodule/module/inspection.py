@@ -10,10 +10,12 @@ from keras_datamodule.engine.arrays import Batch, SparseArray
 from keras_datamodule.engine.plan.examples import Selection, at
 from keras_datamodule.engine.plan.steps import Shard
 from keras_datamodule.engine.tfdata.feed import unpack
+from keras_datamodule.module import description
 from keras_datamodule.module.base import DataModule
-from keras_datamodule.module.description import count, named_leaves, samples
+from keras_datamodule.module.core import Core
+from keras_datamodule.module.description import named_leaves
 from keras_datamodule.module.signatures import signatures
-from keras_datamodule.module.stored import Stored
+from keras_datamodule.prepare.stored import Stored
 
 Fields = Mapping[str, np.ndarray]
 
@@ -25,19 +27,20 @@ _SHOWN_ROWS = 4
 def inspect(data: DataModule) -> dict[str, Any]:
     """The description, with `statistics`, `warnings` and `batch`, as JSON."""
     report = data.describe().to_dict()
-    for split in data._hooks():
-        report["splits"][split]["examples"] = count(data, split)
-    sampled = {split: _real_values(fields) for split, fields in samples(data).items()}
-    warnings = list(_shared_examples(data))
-    for split in data._splits()[1:]:
+    core = Core(data)
+    for split in core.hooks():
+        report["splits"][split]["examples"] = description.count(core, split)
+    sampled = {split: _real_values(fields) for split, fields in description.samples(core).items()}
+    warnings = list(_shared_examples(core))
+    for split in core.splits()[1:]:
         warnings += _shifts(sampled["train"], sampled[split], split, report["splits"][split])
-    if isinstance(data._prepared, Stored):
-        warnings += data._concerns(data._prepared.examples)
+    if isinstance(core.held.prepared, Stored):
+        warnings += description.report(core).concerns()
     statistics = {
         split: {name: _statistics(values) for name, values in fields.items() if values.size}
         for split, fields in sampled.items()
     }
-    return report | {"statistics": statistics, "warnings": warnings, "batch": _decoded(data)}
+    return report | {"statistics": statistics, "warnings": warnings, "batch": _decoded(core)}
 
 
 def _real_values(fields: Fields) -> Fields:
@@ -83,9 +86,9 @@ def _shifts(train: Fields, other: Fields, split: str, sizes: Mapping[str, Any]) 
                 yield f"The distribution of {name} is shifted in {split}: {distance:.0%} differ."
 
 
-def _shared_examples(data: DataModule) -> Iterator[str]:
-    seen = {split: _input_signatures(data, split) for split in data._splits()}
-    for split in data._splits()[1:]:
+def _shared_examples(core: Core) -> Iterator[str]:
+    seen = {split: _input_signatures(core, split) for split in core.splits()}
+    for split in core.splits()[1:]:
         if shared := int(np.isin(seen[split], seen["train"]).sum()):
             yield (
                 f"{shared:,} of {len(seen[split]):,} {split} examples are shared with train: their "
@@ -93,9 +96,9 @@ def _shared_examples(data: DataModule) -> Iterator[str]:
             )
 
 
-def _input_signatures(data: DataModule, split: str) -> np.ndarray:
-    if not isinstance(stored := data._prepared, Stored) or data._hooks():
-        batches = data._sharded(Shard())._dataset(split).take(_COMPARED_BATCHES)
+def _input_signatures(core: Core, split: str) -> np.ndarray:
+    if not isinstance(stored := core.held.prepared, Stored) or core.hooks():
+        batches = core.sharded(Shard()).dataset(split).take(_COMPARED_BATCHES)
         return np.concatenate([signatures(b[0] if isinstance(b, tuple) else b) for b in batches])
     examples = stored.examples[split]
     widths = {
@@ -112,13 +115,15 @@ def _input_signatures(data: DataModule, split: str) -> np.ndarray:
     return np.concatenate([signatures(inputs(piece)) for piece in pieces])
 
 
-def _decoded(data: DataModule) -> dict[str, Any]:
-    if isinstance(stored := data._prepared, Stored) and not data._hooks():
-        batch: Batch = data._decode(stored.examples["train"].sample(_SHOWN_ROWS))
+def _decoded(core: Core) -> dict[str, Any]:
+    if isinstance(stored := core.held.prepared, Stored) and not core.hooks():
+        batch: Batch = description.report(core).decode(stored.examples["train"].sample(_SHOWN_ROWS))
     else:
-        batch = unpack(next(iter(data.train_dataset())))
-        if not (data._hooks() or data.augment):  # A stream's own batches.
-            batch = data._decode(tf.nest.map_structure(_as_array, batch))
+        batch = unpack(next(iter(core.dataset("train"))))
+        if not (
+            core.hooks() or core.module.augment or core.module.transforms
+        ):  # A stream's own batches.
+            batch = description.report(core).decode(tf.nest.map_structure(_as_array, batch))
     return {
         name: _as_json(leaf)
         for part, structure in batch._asdict().items()

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_datamodule.features import categorical, numeric, raw, sparse, text
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.readers.files.sources import Mixture, is_path, is_paths
 from keras_datamodule.readers.limits import Limits
@@ -33,6 +34,7 @@ _PLAIN: dict[str, Any] = {
     "TensorSpec": lambda value: tf.TensorSpec(*value),
     "SparseTensorSpec": lambda value: tf.SparseTensorSpec(*value),
 }
+_SPECS = (numeric.Numeric, categorical.Categorical, text.Text, sparse.Sparse, raw.Raw)
 _TF_FEATURES = (
     tf.io.FixedLenFeature,
     tf.io.VarLenFeature,
@@ -172,7 +174,7 @@ def deserialize(value: Any, custom_objects: Mapping[str, Any] | None = None) -> 
         return dict(content)
     if tag in _PLAIN:
         return _PLAIN[tag](content)
-    classes = {cls.__name__: cls for cls in (Mixture, Limits, *_TF_FEATURES, *_spec_classes())}
+    classes = {cls.__name__: cls for cls in (Mixture, Limits, *_TF_FEATURES, *_SPECS)}
     return (classes.get(tag) or find_custom(tag, custom_objects))(**content)
 
 
@@ -185,12 +187,6 @@ def _rebuild(name: str, config: Any, custom_objects: Mapping[str, Any] | None) -
             f'rebuilt by. Pass the object itself: custom_objects={{"{name}": {name}(...)}}.'
         )
     return found.from_config(config) if hasattr(found, "from_config") else found(**config)
-
-
-def _spec_classes() -> list[type]:
-    from keras_datamodule.features import categorical, numeric, raw, sparse, text
-
-    return [numeric.Numeric, categorical.Categorical, text.Text, sparse.Sparse, raw.Raw]
 
 
 def _tagged(tag: str, content: Any) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import Any
 
 import keras
 
-from keras_datamodule.module.identity import REVISION
+from keras_datamodule.compat.patches import is_stopping
+from keras_datamodule.prepare.identity import REVISION
 from keras_datamodule.training import checkpoints, state
 from keras_datamodule.training.checkpoints import Checkpoint
 from keras_datamodule.training.distribution import Placement
@@ -61,8 +62,7 @@ class Checkpointer(keras.callbacks.Callback):
         if step == run.epochs.steps:
             return  # The epoch's own checkpoint follows, with its validation.
         is_due = run.every is not None and self._total // run.every > before // run.every
-        # `self.model` would copy JAX's state back into the model, at every step.
-        if run.epochs.can_seek and (is_due or self._signal or self._model.stop_training):
+        if run.epochs.can_seek and (is_due or self._signal or is_stopping(self)):
             # Reading a metric takes all workers, and a signal may have reached only this one.
             self._save(self._epoch, step, with_metrics=is_due or run.placement.shard.count == 1)
         self._obey_signal()

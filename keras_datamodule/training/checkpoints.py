@@ -4,7 +4,6 @@ A checkpoint is a ZIP archive of `state.json` and one `.npy` file for each array
 checksums reveal damage.
 """
 
-import contextlib
 import io
 import json
 import os
@@ -18,7 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_datamodule.errors import DataError
-from keras_datamodule.readers.files.access import is_remote
+from keras_datamodule.writing import replacing
 
 FORMAT_VERSION = 1
 KEPT = 3
@@ -44,15 +43,11 @@ class Checkpoint:
 
 def write(folder: str, checkpoint: Checkpoint) -> None:
     """Adds a checkpoint, and only then removes all but the last few."""
-    draft = os.path.join(folder, _DRAFT)
     name = f"epoch-{checkpoint.epoch:04d}-step-{checkpoint.step:07d}.ckpt"
     try:
-        tf.io.gfile.makedirs(folder)
-        _write_file(draft, checkpoint)
-        tf.io.gfile.rename(draft, os.path.join(folder, name), overwrite=True)
-    except (OSError, tf.errors.OpError) as error:
-        with contextlib.suppress(tf.errors.OpError):
-            tf.io.gfile.remove(draft)
+        with replacing(os.path.join(folder, name), _DRAFT) as file:
+            _write_archive(file, checkpoint)
+    except OSError as error:
         raise OSError(
             f"Can't write a checkpoint in {folder}: {error}. The earlier ones are intact; make "
             "room there and run again."
@@ -88,18 +83,6 @@ def _listing(folder: str) -> list[tuple[tuple[int, int], str]]:
     matches = filter(None, map(_NAME.fullmatch, names))
     found = [((int(m[1]), int(m[2])), os.path.join(folder, m[0])) for m in matches]
     return sorted(found, reverse=True)
-
-
-def _write_file(path: str, checkpoint: Checkpoint) -> None:
-    if is_remote(path):  # A remote file can't seek, which an archive needs.
-        _write_archive(buffer := io.BytesIO(), checkpoint)
-        with tf.io.gfile.GFile(path, "wb") as remote:
-            remote.write(buffer.getvalue())
-        return
-    with open(path, "wb") as file:
-        _write_archive(file, checkpoint)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _write_archive(file: Any, checkpoint: Checkpoint) -> None:

@@ -6,17 +6,18 @@ TensorFlow, and computed whole by every device on JAX.
 """
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from keras_datamodule.compat import patches
 from keras_datamodule.engine.plan.steps import Shard
 from keras_datamodule.engine.tfdata.bridge import StoredFeed
 from keras_datamodule.engine.tfdata.feed import pack, unpack
 from keras_datamodule.engine.tfdata.sharding import refuse_second_sharding, rows_of, slice_batch
 from keras_datamodule.module.base import DataModule
+from keras_datamodule.module.core import Core
 
 
 class Placement:
@@ -31,18 +32,17 @@ class Placement:
         self.shard = shard
         self.is_chief = shard.index == 0 if is_chief is None else is_chief
 
-    @contextlib.contextmanager
-    def scope(self, model: keras.Model) -> Iterator[None]:
+    def scope(self, model: keras.Model) -> contextlib.AbstractContextManager[None]:
         """Surrounds a call of `fit` or `evaluate`."""
-        yield
+        return contextlib.nullcontext()
 
     def for_training(self, batches: tf.data.Dataset) -> Any:
         """What to hand `fit`, given this shard's batches."""
         return batches
 
-    def for_evaluation(self, data: DataModule, split: str) -> tf.data.Dataset:
+    def for_evaluation(self, core: Core, split: str) -> tf.data.Dataset:
         """What to hand `evaluate`."""
-        return data._dataset(split)
+        return core.dataset(split)
 
 
 def find_placement(model: keras.Model, data: DataModule) -> Placement:
@@ -54,9 +54,9 @@ def find_placement(model: keras.Model, data: DataModule) -> Placement:
     elif distribution is not None:
         placement = _MeshPlacement(distribution, data)
     else:
-        return Placement(data._shard)
+        return Placement(Core(data).held.shard)
     replicas = placement.shard.replicas
-    data._check_divisible(replicas, f"the {replicas} devices that share each batch")
+    Core(data).check_divisible(replicas, f"the {replicas} devices that share each batch")
     return placement
 
 
@@ -74,8 +74,11 @@ class _StrategyPlacement(Placement):
         local = [int(place) for place in strategy.experimental_local_results(places)]
         workers = strategy.num_replicas_in_sync // len(local)
         super().__init__(Shard(workers, local[0] // len(local), len(local)))
-        if workers > 1:
-            _mend_reduce(strategy)
+
+    def scope(self, model: keras.Model) -> contextlib.AbstractContextManager[None]:
+        if self.shard.count == 1:
+            return super().scope(model)
+        return patches.lenient_reduce(self._strategy)
 
     def for_training(self, batches: tf.data.Dataset) -> Any:
         devices = self.shard.devices
@@ -87,24 +90,6 @@ class _StrategyPlacement(Placement):
 
         split = batches.flat_map(by_device) if devices > 1 else batches
         return self._strategy.distribute_datasets_from_function(lambda _: split)
-
-
-def _mend_reduce(strategy: tf.distribute.Strategy) -> None:
-    """Keras asks a multi-worker strategy for two reductions that it can't do. This answers them.
-
-    It reduces a whole batch only to learn its shapes, and scalar logs along an axis they lack.
-    """
-    if "reduce" in vars(strategy):
-        return
-    reduce = strategy.reduce
-
-    def lenient(operation: Any, value: Any, axis: int | None = None) -> Any:
-        first = strategy.experimental_local_results(value)[0]
-        if tf.nest.is_nested(value):
-            return first
-        return reduce(operation, value, None if tf.convert_to_tensor(first).shape == [] else axis)
-
-    strategy.reduce = lenient
 
 
 class _MeshPlacement(Placement):
@@ -124,32 +109,18 @@ class _MeshPlacement(Placement):
         super().__init__(shard, jax.process_index() == 0)
         self._sliced_rows: int | None = None
 
-    @contextlib.contextmanager
-    def scope(self, model: keras.Model) -> Iterator[None]:
-        distribution, evaluate = self._distribution, model.evaluate
-        split_layout = distribution.get_data_layout
+    def scope(self, model: keras.Model) -> contextlib.AbstractContextManager[None]:
+        def is_split(rows: int) -> bool:
+            divides = self.shard.count == 1 and rows % self.shard.devices == 0
+            return divides or rows == self._sliced_rows
 
-        def layout(shape: tuple[int, ...]) -> Any:
-            divides = self.shard.count == 1 and shape[0] % self.shard.devices == 0
-            if divides or shape[0] == self._sliced_rows:
-                return split_layout(shape)
-            return keras.distribution.TensorLayout([None] * len(shape), distribution.device_mesh)
+        return patches.own_sharding(self._distribution, model, is_split)
 
-        def evaluate_exactly(*arguments: Any, **options: Any) -> Any:
-            with replaced(distribution, "get_data_layout", layout):
-                return evaluate(*arguments, **options)
-
-        with (
-            replaced(distribution, "auto_shard_dataset", False),
-            replaced(model, "evaluate", evaluate_exactly),
-        ):
-            yield
-
-    def for_evaluation(self, data: DataModule, split: str) -> tf.data.Dataset:
-        data = data._sharded(Shard())
-        whole = data._dataset(split)
-        size, count = data.eval_batch_size or data.batch_size, self.shard.count
-        feed = None if count == 1 or split in data._hooks() else data._feed(split)
+    def for_evaluation(self, core: Core, split: str) -> tf.data.Dataset:
+        core = core.sharded(Shard())
+        whole = core.dataset(split)
+        size, count = core.batching(split).size, self.shard.count
+        feed = None if count == 1 or split in core.hooks() else core.feed(split)
         # The layout sees only a shape, so slices are used only if no whole batch looks like one.
         if not isinstance(feed, StoredFeed) or size // count in feed.plan.sizes:
             return whole
@@ -162,18 +133,3 @@ class _MeshPlacement(Placement):
             return pack(slice_batch(batch, shard, with_weights=False))
 
         return whole.map(slice_if_full)
-
-
-@contextlib.contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Sets an attribute for a while."""
-    before = getattr(owner, name)
-    is_method = name not in vars(owner) and callable(before)
-    object.__setattr__(owner, name, value)
-    try:
-        yield
-    finally:
-        if is_method:
-            object.__delattr__(owner, name)
-        else:
-            object.__setattr__(owner, name, before)

@@ -4,10 +4,9 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from keras_datamodule.engine.tfdata.feed import Counter
-from keras_datamodule.module.base import DataModule
+from keras_datamodule.module.core import Core
 
 
 class Epochs(keras.callbacks.Callback):
@@ -19,22 +18,20 @@ class Epochs(keras.callbacks.Callback):
         can_seek: Whether an epoch can start at a step. An overridden hook's can't.
     """
 
-    def __init__(self, data: DataModule, steps_per_epoch: int | None) -> None:
+    def __init__(self, core: Core, steps_per_epoch: int | None) -> None:
         super().__init__()
-        self._data, self._custom_steps = data, steps_per_epoch
+        self._core, self._custom_steps = core, steps_per_epoch
         self._epoch, self._start, self._count = Counter(), Counter(), Counter()
         self._resumed_at = (0, 0)
-        self.can_seek = data._obstacle_to_seeking() is None
+        self.can_seek = core.obstacle_to_seeking() is None
         if self.can_seek:
-            feed = data._feed("train")
-            self.dataset = data._tail("train").addressed(
-                feed, self._epoch, self._start, self._count
-            )
+            feed = core.feed("train")
+            self.dataset = core.tail("train").addressed(feed, self._epoch, self._start, self._count)
             self._pass_steps = feed.steps
         else:
-            self.dataset = data.train_dataset()
+            self.dataset = core.dataset("train")
             known = int(self.dataset.cardinality())
-            self._pass_steps = known if known >= 0 else data.steps_per_epoch
+            self._pass_steps = known if known >= 0 else core.module.steps_per_epoch
         self._count.set(-1)
         if steps_per_epoch and self.can_seek:
             self.count_steps()
@@ -58,24 +55,10 @@ class Epochs(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         start = self.first_step(epoch)
         if not self.can_seek:
-            self._data._epochs.set(epoch)
+            self._core.held.epochs.set(epoch)
             return
         if self._custom_steps and self._pass_steps:  # Such an epoch is a stretch of the passes.
             self._count.set(self._custom_steps - start)
             epoch, start = divmod(epoch * self._custom_steps + start, self._pass_steps)
         self._epoch.set(epoch)
         self._start.set(start)
-
-
-def with_length(dataset: Any, steps: int | None) -> Any:
-    """Tells Keras the length of an epoch, without asserting it: a resumed one is shorter.
-
-    Left unknown, the length would be taken from that first, short epoch, and cap all later ones.
-    """
-    if steps is None:
-        return dataset
-    if isinstance(dataset, tf.data.Dataset):
-        dataset.cardinality = lambda: tf.constant(steps, tf.int64)
-    else:
-        dataset._cardinality = steps  # A distributed dataset has no public way.
-    return dataset

@@ -10,11 +10,13 @@ import keras
 import tensorflow as tf
 
 from keras_datamodule import checks
+from keras_datamodule.compat.patches import with_length
 from keras_datamodule.module.base import DataModule
+from keras_datamodule.module.core import Core
 from keras_datamodule.training import checkpoints, identity, state
 from keras_datamodule.training.checkpointer import Checkpointer, Run
 from keras_datamodule.training.distribution import Placement, find_placement
-from keras_datamodule.training.epochs import Epochs, with_length
+from keras_datamodule.training.epochs import Epochs
 
 _log = logging.getLogger("keras_datamodule")
 _THE_MODULES = ("x", "y", "batch_size", "sample_weight", "class_weight", "validation_split")
@@ -58,7 +60,7 @@ def fit(
 
     placement = find_placement(model, data)
     with placement.scope(model), contextlib.ExitStack() as stack:
-        local = data._sharded(placement.shard)
+        local = Core(data).sharded(placement.shard)
         schedule = Epochs(local, fit_kwargs.get("steps_per_epoch"))
         options = {"shuffle": False, **fit_kwargs}
         if schedule.can_seek:
@@ -67,8 +69,8 @@ def fit(
             if schedule.steps is None:
                 raise ValueError("`train_dataset()` never ends. Pass `steps_per_epoch`.")
             options["steps_per_epoch"] = schedule.steps
-        if "validation_data" not in options and "eval" in data._splits():
-            options["validation_data"] = placement.for_evaluation(data, "eval")
+        if "validation_data" not in options and "eval" in local.splits():
+            options["validation_data"] = placement.for_evaluation(Core(data), "eval")
         theirs = keras.tree.flatten(options.pop("callbacks", None) or [])
         callbacks = [schedule, *theirs]
         if checkpoint_dir is not None:
@@ -82,7 +84,7 @@ def fit(
             stack.enter_context(checkpointer.deferring_signals())
         batches = placement.for_training(schedule.dataset)
         if "steps_per_epoch" not in options:
-            batches = with_length(batches, schedule.steps)
+            stack.enter_context(with_length(batches, schedule.steps))
         return model.fit(batches, epochs=epochs, callbacks=callbacks, **options)
 
 
@@ -90,23 +92,25 @@ def evaluate(model: keras.Model, data: DataModule, split: str) -> dict[str, Any]
     """`model.evaluate` on a split, counting every example once however many devices there are."""
     placement = find_placement(model, data)
     with placement.scope(model):
-        return model.evaluate(placement.for_evaluation(data, split), return_dict=True, verbose=0)
+        return model.evaluate(
+            placement.for_evaluation(Core(data), split), return_dict=True, verbose=0
+        )
 
 
 def _open_run(
     folder: str,
     every: int | None,
-    data: DataModule,
+    core: Core,
     schedule: Epochs,
     placement: Placement,
     callbacks: state.Callbacks,
 ) -> Run:
-    given = identity.identify(data)
+    given = identity.identify(core)
     if schedule.steps is not None:
         given[identity.STEPS] = schedule.steps
     resumed = checkpoints.read_latest(folder)
     if resumed is not None:
-        resumed = identity.admit(resumed, given, data, folder)
+        resumed = identity.admit(resumed, given, core, folder)
         # A stream of unknown length can't tell that a step was its epoch's last.
         if resumed.step and resumed.step >= schedule.count_steps():
             resumed = checkpoints.read_latest(folder, before=(resumed.epoch, resumed.step))
@@ -115,7 +119,7 @@ def _open_run(
         _log.warning("Resuming after %d epoch(s) and %d step(s).", resumed.epoch, resumed.step)
     if not schedule.can_seek and (every or resumed):
         warnings.warn(
-            f"{data._obstacle_to_seeking()}, so this run is saved at the end of each epoch only, "
+            f"{core.obstacle_to_seeking()}, so this run is saved at the end of each epoch only, "
             "and resumes from the epoch's start.",
             stacklevel=3,
         )

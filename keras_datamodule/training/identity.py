@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_datamodule.errors import DataError
-from keras_datamodule.module.base import DataModule
-from keras_datamodule.module.identity import REVISION
+from keras_datamodule.module.core import Core
 from keras_datamodule.module.serialization import name_of, serialize
-from keras_datamodule.module.stored import Stored
+from keras_datamodule.prepare.identity import REVISION
+from keras_datamodule.prepare.stored import Stored
 from keras_datamodule.readers.files.fingerprint import data_checksum, file_checksum
 from keras_datamodule.training.checkpoints import Checkpoint
 
@@ -25,23 +25,23 @@ _FREE = {
 _LONGEST = 200
 
 
-def identify(data: DataModule) -> dict[str, Any]:
+def identify(core: Core) -> dict[str, Any]:
     """The module's settings and the checksums of its data, as JSON. It holds no path."""
-    settings = {n: v for call in data._calls for n, v in data._settings_in(call).items()}
+    settings = {n: v for call in core.held.calls for n, v in core.settings_in(call).items()}
     found = {name: _portable(serialize(v)) for name, v in settings.items() if name not in _FREE}
-    sampling = data._sampling("train")
+    sampling = core.sampling("train")
     found |= {
-        "transforms": list(map(name_of, data.transforms)),
-        "augment": list(map(name_of, data.augment)),
-        "version": data.version,
+        "transforms": list(map(name_of, core.module.transforms)),
+        "augment": list(map(name_of, core.module.augment)),
+        "version": core.module.version,
         "mixture weights": sampling.weights,
         "epoch_size": sampling.epoch_size,
     }
-    data.prepare()
-    if (prepared := data._prepared) is not None:
+    core.module.prepare()
+    if (prepared := core.held.prepared) is not None:
         found |= prepared.identity()
         if not isinstance(prepared, Stored):
-            found["number of workers, which a stream can't change"] = data.num_shards
+            found["number of workers, which a stream can't change"] = core.module.num_shards
     return json.loads(json.dumps(found))
 
 
@@ -60,9 +60,7 @@ def _portable(value: Any) -> Any:
     return data_checksum(value) if hasattr(value, "__array__") else name_of(value)
 
 
-def admit(
-    checkpoint: Checkpoint, now: Mapping[str, Any], data: DataModule, folder: str
-) -> Checkpoint:
+def admit(checkpoint: Checkpoint, now: Mapping[str, Any], core: Core, folder: str) -> Checkpoint:
     """The checkpoint to go on from, if it belongs to this run.
 
     A release that corrects how data is read may change an epoch's length. A step of the old epoch
@@ -70,7 +68,7 @@ def admit(
     """
     saved = dict(checkpoint.state["identity"])
     before = saved.pop(STEPS, None) if checkpoint.state.get("revision", 1) < REVISION else None
-    _refuse_differences(saved, now, data, folder)
+    _refuse_differences(saved, now, core, folder)
     if before is None or before == now.get(STEPS, before):
         return checkpoint
     warnings.warn(
@@ -83,7 +81,7 @@ def admit(
 
 
 def _refuse_differences(
-    saved: Mapping[str, Any], now: Mapping[str, Any], data: DataModule, folder: str
+    saved: Mapping[str, Any], now: Mapping[str, Any], core: Core, folder: str
 ) -> None:
     """Raises with both values of whatever differs. A setting added since is no change."""
     lines = []
@@ -91,7 +89,7 @@ def _refuse_differences(
         after = now.get(name, None if name.endswith(" data") else before)
         if json.dumps(before, sort_keys=True) != json.dumps(after, sort_keys=True):
             lines.append(f"  {name}: was {_short(before)}, is {_short(after)}")
-            lines[-1] += _changed_files(data, name, before, after)
+            lines[-1] += _changed_files(core, name, before, after)
     if lines:
         raise DataError(
             f"The checkpoints in {folder} belong to another run:\n" + "\n".join(lines) + "\n"
@@ -103,10 +101,10 @@ def _short(value: Any) -> str:
     return text if len(text := repr(value)) <= _LONGEST else text[:_LONGEST] + "..."
 
 
-def _changed_files(data: DataModule, name: str, before: Any, after: Any) -> str:
+def _changed_files(core: Core, name: str, before: Any, after: Any) -> str:
     split = name.removesuffix(" data")
     if split == name or not (isinstance(before, list) and isinstance(after, list)):
         return ""
-    paths = [path for source in data._find(split) for path in data._files_read(source)]
+    paths = [path for source in core.find(split) for path in core.kind.files(source)]
     changed = [path for path, checksum in zip(paths, after, strict=False) if checksum not in before]
     return f" (checksums; changed or new: {_short(changed)})" if changed else " (checksums)"

@@ -10,6 +10,7 @@ import keras
 from keras import ops
 
 from keras_datamodule import checks
+from keras_datamodule.compat.patches import set_direction
 
 __all__ = ["Perplexity", "TokenAccuracy"]
 
@@ -81,7 +82,7 @@ class TokenAccuracy(_TokenMean):
         self, name: str = "token_accuracy", *, pad_id: int | None = 0, dtype: Any = None
     ) -> None:
         super().__init__(name, pad_id, dtype)
-        self._direction = "up"  # For callbacks with mode="auto".
+        set_direction(self, "up")
 
     def _values(self, ids: Any, scores: Any) -> Any:
         return ops.cast(ops.equal(ops.cast(ops.argmax(scores, axis=-1), "int32"), ids), self.dtype)
@@ -111,7 +112,7 @@ class Perplexity(_TokenMean):
     ) -> None:
         super().__init__(name, pad_id, dtype)
         self.from_logits = checks.flag("from_logits", from_logits)
-        self._direction = "down"
+        set_direction(self, "down")
 
     def _values(self, ids: Any, scores: Any) -> Any:
         right = ops.squeeze(ops.take_along_axis(scores, ops.expand_dims(ids, -1), axis=-1), -1)

@@ -3,11 +3,12 @@
 from typing import Any
 
 import keras
-import numpy as np
 import polars as pl
 
-from keras_datamodule.module.arrays import output_frame
+from keras_datamodule.kind.frames import prediction_frame
+from keras_datamodule.kind.request import checked_outputs, count_rows, row_numbers
 from keras_datamodule.module.base import DataModule
+from keras_datamodule.module.core import Core
 
 
 def predict(model: keras.Model, data: DataModule, source: Any = None) -> pl.DataFrame:
@@ -24,25 +25,12 @@ def predict(model: keras.Model, data: DataModule, source: Any = None) -> pl.Data
     Example:
         >>> kdm.predict(model, data, "new.csv").write_parquet("predictions.parquet")
     """
-    is_hooked = data._overrides("predict_dataset")
-    if is_hooked and not data._ensure_learnt():  # Nothing is stored, so there are no ids.
-        return _plain_frame(_run(model, data, _hook_batches(data, source)))
-    prepared = data._open_predict(source)
-    batches = _hook_batches(data, source) if is_hooked else data._predict_batches(prepared)
-    return prepared.predictions(data, _run(model, data, batches))
-
-
-def _hook_batches(data: DataModule, source: Any) -> Any:
-    return data.predict_dataset() if source is None else data.predict_dataset(source)
-
-
-def _run(model: keras.Model, data: DataModule, batches: Any) -> Any:
-    def plain(output: Any) -> np.ndarray:
-        array = np.asarray(output)
-        return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)  # bfloat16
-
-    return keras.tree.map_structure(plain, data._run_model(model, batches))
-
-
-def _plain_frame(outputs: Any) -> pl.DataFrame:
-    return output_frame(outputs, len(keras.tree.flatten(outputs)[0]))
+    core = Core(data)
+    if not core.overrides("predict_dataset"):
+        prepared = core.open_predict(source)
+        return prepared.predict(model, core.predict_batches(prepared))
+    batches = data.predict_dataset() if source is None else data.predict_dataset(source)
+    if core.learnt() is not None:
+        return core.open_predict(source).predict(model, batches)
+    outputs = checked_outputs(model.predict(batches, verbose=0), None)  # There are no ids.
+    return prediction_frame(row_numbers(count_rows(outputs)), outputs)

@@ -1,5 +1,6 @@
 """How long the model waits for data."""
 
+import functools
 import itertools
 import os
 import time
@@ -10,10 +11,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_datamodule.compat.patches import wrap_train_function
 from keras_datamodule.engine.tfdata import blocks
 from keras_datamodule.engine.tfdata.bridge import StoredFeed
 from keras_datamodule.errors import import_extra
 from keras_datamodule.module.base import DataModule
+from keras_datamodule.module.core import Core
 
 _FIGURES = ("examples_per_second", "batch_latency_ms", "step_ms", "data_wait_share")
 
@@ -43,22 +46,19 @@ class DataProfiler(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         # Keras fetches a batch inside its train function, out of a callback's sight.
-        step = getattr(self.model.train_function, "__untimed__", self.model.train_function)
-
-        def timed(*arguments: Any) -> Any:
-            *state, batches = arguments
-            if isinstance(batches, list):  # PyTorch's trainer has fetched them already.
-                self._waited += time.perf_counter() - self._last_end
-                self._rows += sum(map(_rows, batches))
-                return step(*arguments)
-            timed_batches = self._timing(batches)
-            return step(*state, itertools.chain([next(timed_batches)], timed_batches))
-
-        timed.__untimed__ = step  # type: ignore[attr-defined]
-        self.model.train_function = timed
+        wrap_train_function(self.model, lambda step: functools.partial(self._timed, step))
 
     def on_train_end(self, logs: Any = None) -> None:
-        self.model.train_function = self.model.train_function.__untimed__
+        wrap_train_function(self.model, None)
+
+    def _timed(self, step: Any, *arguments: Any) -> Any:
+        *state, batches = arguments
+        if isinstance(batches, list):  # PyTorch's trainer has fetched them already.
+            self._waited += time.perf_counter() - self._last_end
+            self._rows += sum(map(_rows, batches))
+            return step(*arguments)
+        timed_batches = self._timing(batches)
+        return step(*state, itertools.chain([next(timed_batches)], timed_batches))
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._steps, self._waited, self._rows, self._last_end = [], 0.0, 0, time.perf_counter()
@@ -127,7 +127,8 @@ def profile_pipeline(data: DataModule, steps: int) -> dict[str, dict[str, float]
 
 
 def _numpy_stages(data: DataModule, steps: int) -> dict[str, float]:
-    if data._overrides("train_dataset") or not isinstance(feed := data._feed("train"), StoredFeed):
+    core = Core(data)
+    if core.overrides("train_dataset") or not isinstance(feed := core.feed("train"), StoredFeed):
         return {}
     steps = min(steps, feed.plan.steps)
     began = time.perf_counter()
@@ -149,7 +150,7 @@ def profile_model(model: keras.Model, data: DataModule, steps: int) -> dict[str,
 
 
 def _endless(data: DataModule) -> tf.data.Dataset:
-    is_hooked = data._overrides("train_dataset")
+    is_hooked = Core(data).overrides("train_dataset")
     return data.train_dataset().repeat() if is_hooked else data.train_dataset_from(0)
 
 

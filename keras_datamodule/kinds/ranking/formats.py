@@ -13,6 +13,7 @@ from keras_datamodule.features.feature_set import fields_of
 from keras_datamodule.features.numeric import Numeric
 from keras_datamodule.features.raw import Raw
 from keras_datamodule.features.text import Text
+from keras_datamodule.kind import Job
 from keras_datamodule.kinds.ranking import matrix
 from keras_datamodule.kinds.ranking.layout import (
     ID_NAMES,
@@ -71,18 +72,9 @@ class DocumentRows:
     untyped: bool = False
 
 
-def read(
-    sources: Sequence[Source],
-    reading: Reading,
-    layout: ListLayout,
-    labelled: bool,
-    format: str | None,
-    read_table: Callable[..., Table],
-) -> DocumentRows:
-    """Reads sources in the given format, or in the one that they turn out to have.
-
-    `read_table` reads them as a table, given the keywords of `tables.read_table`.
-    """
+def read(job: Job, layout: ListLayout, format: str | None) -> DocumentRows:
+    """Reads a job's sources in the given format, or in the one that they turn out to have."""
+    sources, reading, labelled = job.sources, job.reading, job.split != "predict"
     if format is None or not sources[0].files:
         format = reading.ledger.detected["format"] = detect(sources, reading, layout.format)
     if layout.settled and (format == "libsvm") != (layout.format == "libsvm"):
@@ -94,7 +86,7 @@ def read(
         return _read_libsvm(sources, reading, layout)
     if format == "table":
         untyped = bool(id_types(["query"], sources))
-        return _read_rows(read_table, layout, labelled, untyped)
+        return _read_rows(job.read_table, layout, labelled, untyped)
     return _read_lists(sources, reading, layout, labelled, format)
 
 

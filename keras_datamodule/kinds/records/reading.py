@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
@@ -13,6 +13,7 @@ from keras_datamodule.features.numeric import Numeric
 from keras_datamodule.features.sparse import Sparse
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.features.text import Text
+from keras_datamodule.kind.rows.kind import Wanted
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.sources import Source
@@ -20,9 +21,6 @@ from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tfrecord.examples import ExampleTable, Field, ValueType, examples_from
 from keras_datamodule.readers.tfrecord.framing import holds_records
-
-Wanted = Mapping[str, Spec | None]
-Screen = Callable[[Chunk, Ledger], Chunk]
 
 _FILES_TRIED = 4
 _RECORD_NAME = re.compile(r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$")
@@ -110,18 +108,3 @@ def screen_absent(names: Sequence[str], chunk: Chunk, ledger: Ledger) -> Chunk:
     for name in names:
         chunk = chunk.reject(chunk.frame[name].is_null(), name, problem, ledger)
     return chunk
-
-
-def screened(chunks: Spool, screens: Sequence[Screen], reading: Reading) -> Spool:
-    """The rows that pass every screen."""
-
-    def screen(chunk: Chunk) -> Chunk:
-        for each in screens:
-            chunk = each(chunk, reading.ledger)
-        return chunk
-
-    if reading.ledger.skip_faults:
-        return Spool(filter(len, map(screen, chunks)), reading.scratch)
-    for chunk in chunks:  # It raises or drops nothing, so there is no need for a second copy.
-        screen(chunk)
-    return chunks

@@ -4,15 +4,14 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from keras_datamodule import checks
 from keras_datamodule.engine.stream.feed import Flow
+from keras_datamodule.kind.rows.roles import Roles
 from keras_datamodule.module import arguments
+from keras_datamodule.module.core import Core
 from keras_datamodule.readers.files.sources import Mixture, is_paths
-
-if TYPE_CHECKING:
-    from keras_datamodule.kinds.records.module import RecordDataModule
 
 FUNCTIONS = ("parse_fn", "reader", "dataset_fn")
 ORDER = ("shuffle_files", "shuffle_records", "shuffle_buffer", "interleave")
@@ -80,16 +79,17 @@ class StreamOptions:
             width = 2 if self.service else _INTERLEAVE
         return Flow(files, buffer * records, width or 1, self.reader_threads, service=self.service)
 
-    def check_against(self, module: "RecordDataModule") -> None:
+    def check_against(self, core: Core, roles: Roles) -> None:
         """Refuses whatever the chosen path can't honour."""
+        module, given = core.module, core.held.sources
         if not module.streaming:
             for name in self.given:
                 raise ValueError(f"`{name}` applies only to streaming. Pass streaming=True too.")
             return
-        train, roles = module._sources["train"], module._roles
+        train = given["train"]
         is_mixture = isinstance(train, Mixture)
         sources = [*(train.sources if is_mixture else [train])]
-        sources += [module._sources["eval"], module._sources["test"]]
+        sources += [given["eval"], given["test"]]
         if not all(source is None or is_paths(source) for source in sources):
             raise ValueError("`streaming=True` reads files. Leave it out for data in memory.")
         skips = module.on_error == "skip"
@@ -100,7 +100,7 @@ class StreamOptions:
                 "`group`": roles.groups,
                 "`stratify`": module.stratify,
                 "`shuffle_block`": module.shuffle_block,
-                "a `read` override (pass `reader` or `parse_fn`)": module._overrides("read"),
+                "a `read` override (pass `reader` or `parse_fn`)": core.overrides("read"),
             },
         )
         if self.parse_fn:

@@ -11,19 +11,21 @@ from keras_datamodule.engine.stream.spans import Parse
 from keras_datamodule.engine.tfdata.feed import pack, unpack
 from keras_datamodule.errors import quote, suggest
 from keras_datamodule.features.feature_set import fields_of
-from keras_datamodule.kinds.records.layout import Layout
-from keras_datamodule.kinds.records.roles import Roles
+from keras_datamodule.kind.rows.roles import Roles
+from keras_datamodule.kinds.records.reading import required
+from keras_datamodule.kinds.records.state import RecordState
 from keras_datamodule.readers.tfrecord.examples import TF_TYPES, Field
 
 _RECORDS = [tf.TensorSpec([None], tf.string)]
 
 
-def example_parser(layout: Layout, labelled: bool) -> Parse:
+def example_parser(state: RecordState, labelled: bool) -> Parse:
     """Parses `tf.train.Example`s into the batches that the store would give."""
-    encode = layout.in_graph(labelled)
-    names, _ = fields_of(layout.specs.all if labelled else layout.specs.x)
-    fields = {name: layout.types[name] for name in names}
-    features = {name: _feature(field, name in layout.complete) for name, field in fields.items()}
+    encode = state.in_graph(labelled)
+    names, _ = fields_of(specs := state.specs(labelled).all)
+    complete = required(specs)
+    fields = {name: state.fields[name] for name in names}
+    features = {name: _feature(field, name in complete) for name, field in fields.items()}
 
     def parse(records: tf.Tensor) -> Any:
         parsed = tf.io.parse_example(records, features)
@@ -57,15 +59,13 @@ def _column(name: str, parsed: Any, field: Field) -> Any:
     return tf.RaggedTensor.from_row_splits(tf.reshape(parsed, [-1]), splits, validate=False)
 
 
-def own_parser(
-    parse_fn: Callable[[tf.Tensor], Any], roles: Roles, label_dict: bool, labelled: bool
-) -> Parse:
+def own_parser(parse_fn: Callable[[tf.Tensor], Any], roles: Roles, labelled: bool) -> Parse:
     """Wraps the user's `parse_fn`. From a dict that it returns, `label` and `weight` are taken."""
 
     def parse(records: tf.Tensor) -> Any:
         batch = unpack(parse_fn(records))
         if roles.labels:
-            batch = _by_role(batch, roles, label_dict, labelled)
+            batch = _by_role(batch, roles, labelled)
         return pack(batch) if labelled else batch.x
 
     traced = tf.function(parse, _RECORDS)
@@ -74,7 +74,7 @@ def own_parser(
 
 
 @tf.autograph.experimental.do_not_convert
-def _by_role(batch: Batch, roles: Roles, label_dict: bool, labelled: bool) -> Batch:
+def _by_role(batch: Batch, roles: Roles, labelled: bool) -> Batch:
     if not isinstance(batch.x, Mapping) or batch.y is not None:
         raise TypeError("With `label`, `parse_fn` must return one dict. Leave `label` out.")
     x = dict(batch.x)
@@ -83,4 +83,4 @@ def _by_role(batch: Batch, roles: Roles, label_dict: bool, labelled: bool) -> Ba
             raise ValueError(f"`parse_fn` returned no {quote(name)}.{suggest(name, x)}")
     y = {name: x.pop(name, None) for name in roles.labels}
     weight = x.pop(roles.weight[0], None) if roles.weight else None
-    return Batch(x, y if label_dict else y[roles.labels[0]], weight)
+    return Batch(x, y if roles.labels_by_name else y[roles.labels[0]], weight)

@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import keras
 import numpy as np
 import polars as pl
+import tensorflow as tf
 
 from keras_datamodule import progress
 from keras_datamodule.engine.plan.order import Sampling, apportion
@@ -22,30 +22,58 @@ from keras_datamodule.engine.stream.feed import Flow, Stream, StreamFeed, can_sh
 from keras_datamodule.engine.stream.spans import FileSpan, Parse, size_of
 from keras_datamodule.engine.tfdata.feed import Tail
 from keras_datamodule.errors import DataError
+from keras_datamodule.features.labels import cover_classes
 from keras_datamodule.features.predictions import id_frame
-from keras_datamodule.kinds.records import reports, stream_parsers
-from keras_datamodule.kinds.records.survey import Surveyor, no_examples, trim
+from keras_datamodule.kind import Batch, HoldOut, Overview
+from keras_datamodule.kind.frames import prediction_frame
+from keras_datamodule.kind.job import no_examples
+from keras_datamodule.kind.request import checked_outputs, count_rows, row_numbers
+from keras_datamodule.kinds.records import stream_parsers
+from keras_datamodule.kinds.records.kind import RecordKind, SampleJob
+from keras_datamodule.kinds.records.reading import are_records
+from keras_datamodule.kinds.records.reports import RecordReport
+from keras_datamodule.kinds.records.state import RecordState
+from keras_datamodule.kinds.records.stream_options import FUNCTIONS, ORDER, StreamOptions
+from keras_datamodule.kinds.records.survey import Surveyor, trim
 from keras_datamodule.ledger import Ledger
-from keras_datamodule.module import identity
-from keras_datamodule.module.kind import Job
-from keras_datamodule.module.stored import Sources, check_outputs
-from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.prepare import identity
+from keras_datamodule.prepare.learnt import Learnt
+from keras_datamodule.prepare.recipe import Recipe, Sources, Streaming
 from keras_datamodule.readers.files import access
 from keras_datamodule.readers.files.sources import Source
-from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tfrecord.examples import examples_from
 from keras_datamodule.readers.tfrecord.framing import read_records
 
-if TYPE_CHECKING:
-    from keras_datamodule.kinds.records.module import RecordDataModule
-
 
 @dataclass(frozen=True)
-class Sample(Job):
-    """A job that reads only these chunks of serialised Examples."""
+class StreamedRecordKind(RecordKind, Streaming):
+    """Records with `streaming=True`. It learns through the stored kind's own steps."""
 
-    records: Iterator[Chunk]
+    options: StreamOptions
+    shuffle: bool
+    parse_threads: int | None
+    batching: Batching  # Of train.
+
+    view_arguments = ("as_matrix", "reader_threads", "service", *ORDER)
+    function_arguments = FUNCTIONS
+
+    def stream(self, recipe: Recipe, sources: Sources, learnt: Learnt | None) -> "Streamed | None":
+        # Rows to predict may come as a table, wherever the built-in readers are in use.
+        predict = sources.get("predict")
+        is_table = predict and self.options.reads_examples and not are_records(predict)
+        return None if is_table else Streamed(self, recipe, sources, learnt)
+
+    def obstacle_to_seeking(self) -> str | None:
+        return "A tf.data service keeps no order" if self.options.service else None
+
+    def report(self, overview: Overview, state: RecordState) -> RecordReport:
+        is_remade = self.options.parse_fn or self.options.dataset_fn
+        return (_RemadeReport if is_remade else RecordReport)(overview, state)
+
+
+class _RemadeReport(RecordReport):
+    def decode(self, batch: Batch) -> Batch:
+        return batch  # The user's functions may have made anything of it.
 
 
 class Streamed:
@@ -55,18 +83,25 @@ class Streamed:
     needed. The findings are a store with no columns, which `cache_dir` keeps like any other.
     """
 
-    def __init__(self, module: "RecordDataModule", sources: Sources) -> None:
-        self._module, self._options = module, module._stream_options
+    learnt: Learnt
+
+    def __init__(
+        self, kind: StreamedRecordKind, recipe: Recipe, sources: Sources, learnt: Learnt | None
+    ) -> None:
+        self._recipe, self._kind, self._options = recipe, kind, kind.options
+        if learnt is not None:
+            self.learnt = learnt
         if not all(source.files for own in sources.values() for source in own):
             raise ValueError("`reader` and `parse_fn` need files to predict from.")
-        self._sources = _hold_out_files(module, sources)
-        self._paths = [path for own in sources.values() for source in own for path in source.files]
+        self._sources = _hold_out_files(recipe.sizes, sources)
         if "train" in sources:
-            self._options.check_counts(self._paths)
+            self._options.check_counts(
+                [p for own in sources.values() for s in own for p in s.files]
+            )
         self._parser = functools.cache(self._make_parser)
         findings = self._findings()
-        if module._learnt is None:
-            module._adopt(findings["learnt"])
+        if not hasattr(self, "learnt"):  # The cache had the findings.
+            self.learnt = Learnt.of(self._kind, findings["learnt"])
         self._found = found = findings["splits"]
         self._parts = {
             split: [[FileSpan(*part) for part in parts] for parts in found[split]["parts"]]
@@ -84,7 +119,7 @@ class Streamed:
         flow = self._flow() if batching.training else Flow(reader_threads=options.reader_threads)
         if flow.service and batching.shard.count > 1:
             raise ValueError("`service` feeds one trainer, and can't give several equal steps.")
-        flow = replace(flow, parse_threads=self._module.num_parallel_calls)
+        flow = replace(flow, parse_threads=self._kind.parse_threads)
         feed = StreamFeed(stream, flow, batching, sampling)
         if feed.steps == 0:
             raise DataError(
@@ -109,15 +144,16 @@ class Streamed:
             found[f"{split} data"] = [f"{size}:{checksum:08x}" for size, *_, checksum in stamps]
         return json.loads(json.dumps(found))
 
-    def predictions(self, module: Any, outputs: Any) -> pl.DataFrame:
+    def predict(self, model: Any, batches: tf.data.Dataset) -> pl.DataFrame:
+        outputs, state = model.predict(batches, verbose=0), self.learnt.state
         counted = None if self._options.dataset_fn else self.count("predict")
-        ids = self._ids(counted or len(keras.tree.flatten(outputs)[0]))
-        check_outputs(outputs, ids.height)
-        return reports.predictions(ids, self._module._layout.y.encoders, outputs)
+        ids = self._ids(counted or count_rows(outputs))
+        outputs = checked_outputs(outputs, ids.height)
+        return prediction_frame(ids, outputs, list(state.y.specs), state.decode)
 
     def _ids(self, rows: int) -> pl.DataFrame:
         """The predict source's `id` columns, in a pass of their own, or else row numbers."""
-        names, frames = self._module._roles.ids, []
+        names, frames = self._kind.roles.ids, []
 
         def read(writer: StoreWriter) -> None:
             surveyor = self._surveyor("predict", writer)
@@ -129,75 +165,75 @@ class Streamed:
 
         if names:
             temporary_store(read)
-        return frames[0] if frames else pl.DataFrame({"row": np.arange(rows)})
+        return frames[0] if frames else row_numbers(rows)
 
     def _flow(self) -> Flow:
-        return self._options.flow(self._module.shuffle, self._found["train"]["record_bytes"])
+        return self._options.flow(self._kind.shuffle, self._found["train"]["record_bytes"])
 
     def _make_parser(self, split: str) -> Parse:
-        module, options, labelled = self._module, self._options, split != "predict"
+        options, labelled = self._options, split != "predict"
         if labelled and split != "train":
             return self._parser("train")
         if options.parse_fn:
-            roles, label_dict = module._roles, module._label_dict
-            return stream_parsers.own_parser(options.parse_fn, roles, label_dict, labelled)
-        return stream_parsers.example_parser(module._layout, labelled)
+            return stream_parsers.own_parser(options.parse_fn, self._kind.roles, labelled)
+        return stream_parsers.example_parser(self.learnt.state, labelled)
 
     def _findings(self) -> dict[str, Any]:
-        module = self._module
-        if module.cache_dir is None or "predict" in self._sources:
+        recipe = self._recipe
+        if recipe.cache_dir is None or "predict" in self._sources:
             return temporary_store(self._examine).info
-        stamps = identity.stamp_files(self._paths)
-        settings = {**module._store_settings(), "max_examples": module.max_examples}
-        name = identity.store_name(type(module), settings, self._sources, stamps)
-        return cached_store(module.cache_dir, *name, self._examine).info
+        settings = {**recipe.settings(), "max_examples": recipe.max_examples}
+        name = identity.store_name(
+            recipe.owner, settings, identity.Origin(self._kind, self._sources)
+        )
+        return cached_store(recipe.cache_dir, *name, self._examine).info
 
     def _surveyor(self, split: str, writer: StoreWriter) -> Surveyor:
-        module = self._module
-        ledger = Ledger(skip_faults=module.on_error == "skip" and split != "predict")
-        return Surveyor(
-            Reading(writer.scratch, limits=module.limits, ledger=ledger), self._options.reader
-        )
+        return Surveyor(self._recipe.reading(split, writer.scratch, None), self._options.reader)
+
+    def _sample(
+        self, split: str, writer: StoreWriter, surveyor: Surveyor, whole: bool
+    ) -> SampleJob:
+        """The job of reading a split: all of it, or as much as the budget allows."""
+        sources = self._sources[split]
+        budget = None if whole else self._options.budget // len(sources)
+        records = itertools.chain.from_iterable(surveyor.sample(s, budget) for s in sources)
+        part = writer.part(split)
+        return SampleJob(split, sources, surveyor.reading, part, HoldOut(), None, records)
 
     def _examine(self, writer: StoreWriter) -> None:
         splits = {}
         for split, sources in self._sources.items():
             size = sum(access.file_size(path) for source in sources for path in source.files)
             is_small, notes = size <= self._options.budget, {}
-            if self._module._learnt is None:
+            if not hasattr(self, "learnt"):
                 with progress.stage("Learning from a sample of train"):
                     notes = self._learn(writer, is_small)
             with progress.stage(f"Checking {split}", size):
                 splits[split] = {**self._survey(split, writer, is_small), "notes": notes}
-        writer.info.update(learnt=self._module._learnt, splits=splits)
+        writer.info.update(learnt=self.learnt.stored, splits=splits)
 
     def _learn(self, writer: StoreWriter, from_all: bool) -> dict[str, int]:
-        """Has the stored path's own code learn from train, and returns a note if from a part."""
-        module, sources = self._module, self._sources["train"]
+        """Learns from train, and returns a note if that was from a sample only."""
         if self._options.parse_fn:
-            module._adopt({"x": [], "y": [], "weight": []})
+            self.learnt = Learnt.of(self._kind, {"x": [], "y": [], "weight": []})
             return {}
-        surveyor = self._surveyor("train", writer)
-        budget = None if from_all else self._options.budget // len(sources)
-        records = itertools.chain.from_iterable(surveyor.sample(s, budget) for s in sources)
-        rows = module._load(
-            Sample("train", sources, surveyor.reading, writer.part("train"), records)
-        )
-        if not rows.chunks.rows:
-            raise no_examples(sources[0], surveyor.reading.ledger)
-        module._adopt(json.loads(json.dumps(module._learn(rows, None))))
+        job = self._sample("train", writer, self._surveyor("train", writer), from_all)
+        if not (rows := self._kind.load(job, None)).chunks.rows:
+            raise no_examples(job.sources[0], job.reading.ledger)
+        self.learnt = Learnt.of(self._kind, self._kind.learn(rows, None))
         return {} if from_all else {"learnt from a sample of": rows.chunks.rows}
 
     def _survey(self, split: str, writer: StoreWriter, is_small: bool) -> dict[str, Any]:
-        module, sources = self._module, self._sources[split]
+        sources = self._sources[split]
         surveyor = replace(self._surveyor(split, writer), parse=self._parser(split))
         ledger = surveyor.reading.ledger
         record_bytes = max(surveyor.probe(source) for source in sources)
         # Learning has checked what it read, and a second parse would cost time for every file.
-        is_checked = split == "train" and not self._options.parse_fn and module._saved is None
+        is_checked = split == "train" and not self._options.parse_fn and not self.learnt.is_frozen
         if not ledger.skip_faults and (is_checked or not is_small):
             surveyor = replace(surveyor, parse=None)
-        limit = module.max_examples if split == "train" else None
+        limit = self._recipe.max_examples if split == "train" else None
         counting = self._options.counts is not False and (is_small or self._needs_counts(split))
 
         def parts_of(source: Source) -> list[FileSpan]:
@@ -230,44 +266,38 @@ class Streamed:
     def _cover_classes(
         self, split: str, writer: StoreWriter, is_small: bool, ledger: Ledger
     ) -> None:
-        """Shows the module the labels of a held-out split, or of a sample, if it asks for any."""
-        sources, surveyor = self._sources[split], self._surveyor(split, writer)
+        """Makes room for a held-out split's class ids. It reads only if the labels are ids."""
+        surveyor, state = self._surveyor(split, writer), self.learnt.state
         surveyor.reading.ledger.skip_faults = True  # They are the survey's to report.
-
-        @functools.cache
-        def chunks() -> Spool:
-            records = surveyor.sample(sources[0], None if is_small else self._options.budget)
-            job = Sample(split, sources, surveyor.reading, writer.part(split), records)
-            return self._module._load(job).chunks
-
-        self._module._cover_classes(
-            self._module._layout.y, lambda names: chunks().select(names), ledger
-        )
+        job = self._sample(split, writer, surveyor, is_small)
+        chunks = functools.cache(lambda: self._kind.load(job, state).chunks)
+        labels = cover_classes(state.y, lambda names: chunks().select(names), ledger)
+        self.learnt = self.learnt.amended(self._kind, {"y": labels})
 
     def _needs_counts(self, split: str) -> bool:
         """Whether a pass over a large split is asked for, needed, or soon repaid."""
-        module, paths = self._module, [source.files for source in self._sources[split]]
+        recipe, paths = self._recipe, [source.files for source in self._sources[split]]
         if split == "predict":
             return self._options.counts is True
-        flow, batching = self._options.flow(module.shuffle, 1), module._batching(split)
+        flow, batching = self._options.flow(self._kind.shuffle, 1), self._kind.batching
         return (
             self._options.counts is True
-            or module.on_error == "skip"
-            or module.cache_dir is not None
+            or recipe.on_error == "skip"
+            or recipe.cache_dir is not None
             or len(paths) > 1
             or (split == "train" and can_shard_by_file(paths, flow, batching))
         )
 
 
-def _hold_out_files(module: "RecordDataModule", sources: Sources) -> dict[str, list[Source]]:
+def _hold_out_files(sizes: HoldOut, sources: Sources) -> dict[str, list[Source]]:
     """Moves whole files from train to eval and test: the same share of each source's."""
     found = {split: list(own) for split, own in sources.items()}
-    if "train" not in found or not module._held_out:
+    if "train" not in found or not sizes:
         return found
     held: dict[str, list[str]] = {split: [] for split in SPLITS}
     for index, source in enumerate(sources["train"]):
         unit = "file(s) (streaming holds out whole files)"
-        codes = module._held_out.at_random(len(source.files), unit)
+        codes = sizes.at_random(len(source.files), unit)
         for code, split in enumerate(SPLITS):
             held[split] += itertools.compress(source.files, codes == code)
         found["train"][index] = replace(source, files=tuple(held["train"]))

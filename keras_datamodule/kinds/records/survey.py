@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras_datamodule.engine.plan.order import apportion
 from keras_datamodule.engine.stream.spans import FileSpan, Parse, Reader, size_of
 from keras_datamodule.errors import DataError, printable
+from keras_datamodule.kind.job import no_examples
 from keras_datamodule.ledger import BAD_RECORDS, Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files import access
@@ -166,12 +167,6 @@ class Surveyor:
                 'Fix it, or pass on_error="skip".'
             )
         )
-
-
-def no_examples(source: Source, ledger: Ledger) -> DataError:
-    """The error for a source with no good record."""
-    cause = f" Bad records were skipped: {ledger.first_fault}" if ledger.first_fault else ""
-    return DataError(f"{source}: no examples for `{source.name}`. Check the source.{cause}")
 
 
 def trim(parts: Sequence[FileSpan], size: int) -> list[FileSpan]:

@@ -8,8 +8,8 @@ import polars as pl
 
 from keras_datamodule.engine.plan.examples import Ids, at, pick
 from keras_datamodule.engine.store.columns import Part
+from keras_datamodule.kind.lengths import Lengths
 from keras_datamodule.kinds.text.fields import TokenField
-from keras_datamodule.kinds.text.lengths import Lengths
 from keras_datamodule.readers.chunk import Chunk
 
 

@@ -1,24 +1,14 @@
 """Text with a label: a class or a number."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Unpack
-
-import numpy as np
-import polars as pl
+from collections.abc import Sequence
+from typing import Any, Unpack
 
 from keras_datamodule import checks
-from keras_datamodule.engine.plan.examples import Examples, as_array
-from keras_datamodule.engine.plan.split import HoldOut
-from keras_datamodule.engine.store.columns import Part
-from keras_datamodule.features.labels import ClassEncoder
-from keras_datamodule.features.predictions import decode_output
-from keras_datamodule.features.spec import Encoder
-from keras_datamodule.kinds.text import pictures
-from keras_datamodule.kinds.text.roles import column_names
-from keras_datamodule.kinds.text.rows import RowModule, RowOptions, Rows
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from keras_datamodule.kind import Kind
+from keras_datamodule.kinds.text.row_module import RowModule, RowOptions, column_names
+from keras_datamodule.kinds.text.rows import TextRowKind
+from keras_datamodule.module.core import Core
+from keras_datamodule.module.held import held_by
 
 
 class TextDataModule(RowModule):
@@ -49,49 +39,23 @@ class TextDataModule(RowModule):
         label: str | None = "label",
         **options: Unpack[RowOptions],
     ) -> None:
-        self._inputs, self._label = column_names("text", text), checks.column("label", label)
+        labels = checks.names("label", checks.column("label", label))
+        held_by(self).settings |= {"inputs": column_names("text", text), "labels": labels}
         super().__init__(train, **options)
+        self.__kind = TextRowKind(**held_by(self).settings)
+
+    def make_kind(self) -> Kind:
+        return self.__kind
 
     @property
     def class_names(self) -> list[str] | None:
         """The name of each class id, or None if the label is numeric."""
-        encoder = self._label_encoder()
-        return list(encoder.class_names) if isinstance(encoder, ClassEncoder) else None
+        return Core(self).state().of_labels("class_names")
 
     @property
     def num_classes(self) -> int | None:
         """The size of a classifier's output, or None if the labels can't be class ids."""
-        names = self.class_names
-        return len(names) if names else getattr(self._label_encoder(), "num_classes", None)
+        return Core(self).state().of_labels("num_classes")
 
     def encode(self, text: str | Sequence[str]) -> Any:
-        return self.tokenizer.encode(text, self._input_fields[0].markers)
-
-    def _label_encoder(self) -> Encoder | None:
-        self._ensure_learnt()
-        return self._y.encoders[self._label] if self._label else None
-
-    def _hold_out(self, loaded: Rows, hold_out: HoldOut, units: int) -> np.ndarray | None:
-        if hold_out and self._label:
-            labels = loaded.chunks.column(self._label)
-            if not (labels.dtype.is_nested() or labels.dtype.is_float()):
-                classes = labels.rank("dense").fill_null(0).to_numpy().astype(np.int64)
-                return hold_out.stratified(classes)
-        return super()._hold_out(loaded, hold_out, units)
-
-    def _class_names(self) -> Mapping[str | None, Sequence[str]]:
-        return {None: names} if (names := self.class_names) else {}
-
-    def _predictions(self, part: Part, examples: Examples, outputs: Any) -> pl.DataFrame:
-        return self._frame(part, decode_output(self._label_encoder(), outputs))
-
-    def _decode_labels(self, y: np.ndarray) -> np.ndarray:
-        names = self.class_names
-        return np.array(names)[y] if names and y.ndim == 1 else y
-
-    def _draw(self, figure: "Figure") -> None:
-        panels = self._draw_lengths(figure, more=bool(self._label))
-        if self._label:
-            rows = as_array(self._stored().examples["train"].ids)
-            labels = self._y.gather(self._stored().parts["train"], rows)[self._label]
-            pictures.draw_labels(panels[-1], self._label, labels, self.class_names)
+        return self.tokenizer.encode(text, Core(self).state().inputs[0].markers)

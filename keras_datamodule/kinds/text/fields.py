@@ -1,6 +1,8 @@
 """A stored column of token ids, on its way into a batch: marked, truncated and padded."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from keras_datamodule.engine.arrays import Ragged, pad_runs
 from keras_datamodule.errors import DataError
 from keras_datamodule.features.text import check_room
 from keras_datamodule.features.tokenizer import Markers, Tokenizer
+from keras_datamodule.kind.rows.state import RowState
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,25 @@ class TokenField:
     def inputs(self, ids: np.ndarray, mask: np.ndarray) -> dict[str, np.ndarray]:
         """Its part of `x`."""
         return {f"{self.prefix}token_ids": ids, f"{self.prefix}padding_mask": mask}
+
+
+class TextRowState(RowState):
+    """The feature sets, with each side's tokenizer and the columns that it tokenises."""
+
+    def __init__(
+        self,
+        learnt: Mapping[str, Any],
+        tokenizers: Mapping[str, Tokenizer],
+        inputs: Sequence[TokenField],
+        targets: Sequence[TokenField],
+    ) -> None:
+        super().__init__(learnt, labels_by_name=False)
+        self.tokenizers, self.inputs, self.targets = tokenizers, inputs, targets
+        self.table_suffixes = learnt.get("table_suffixes", ())
+
+    def fields(self, labelled: bool) -> list[TokenField]:
+        """The texts that a source has."""
+        return [*self.inputs, *(self.targets if labelled else ())]
 
 
 def read_ids(values: np.ndarray, places: np.ndarray) -> np.ndarray:

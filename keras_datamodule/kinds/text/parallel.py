@@ -2,24 +2,23 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import polars as pl
-import tensorflow as tf
 
 from keras_datamodule import checks
-from keras_datamodule.engine.arrays import Batch
-from keras_datamodule.engine.plan.examples import Examples, Selection
-from keras_datamodule.engine.store.columns import Part
-from keras_datamodule.features.tokenizer import Markers, Tokenizer
+from keras_datamodule.features.tokenizer import Tokenizer
+from keras_datamodule.kind import Batch, Kind, Part, Request, Selection
+from keras_datamodule.kind.frames import beside_ids
 from keras_datamodule.kinds.text import decoding
-from keras_datamodule.kinds.text.fields import TokenField, start_and_end
-from keras_datamodule.kinds.text.roles import column_names
-from keras_datamodule.kinds.text.rows import RowModule, RowOptions
+from keras_datamodule.kinds.text.fields import TextRowState, start_and_end
+from keras_datamodule.kinds.text.row_module import RowModule, RowOptions, column_names
+from keras_datamodule.kinds.text.rows import TextRowKind
+from keras_datamodule.module.core import Core
+from keras_datamodule.module.held import held_by
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+_SIDES = ("source", "target")
 
 Side = Literal["source", "target"]
 
@@ -49,9 +48,6 @@ class ParallelTextDataModule(RowModule):
         >>> kdm.predict(model, data, {"source": ["A dog runs."]})
     """
 
-    _SIDES: ClassVar[tuple[str, ...]] = ("source", "target")
-    _FIRST_PREFIX: ClassVar[str] = "encoder_"
-
     def __init__(
         self,
         train: Any = None,
@@ -61,94 +57,91 @@ class ParallelTextDataModule(RowModule):
         shared_vocabulary: bool | None = None,
         **options: Unpack[RowOptions],
     ) -> None:
-        self._inputs, self._target = column_names("source", source), checks.column("target", target)
-        if target is None or {"encoder", "decoder"} & set(self._inputs[1:]):
+        inputs, targets = column_names("source", source), (checks.column("target", target),)
+        if target is None or {"encoder", "decoder"} & set(inputs[1:]):
             raise ValueError('Name a `target`, and no further `source` "encoder" or "decoder".')
+        settings = held_by(self).settings
+        settings |= {"sides": _SIDES, "inputs": inputs, "targets": targets, "labels": ()}
         super().__init__(train, **options)
-        alike = len({dataclasses.replace(r, max_length=None) for r in self._recipes.values()}) == 1
-        self._is_shared = alike
-        if shared_vocabulary is not None:
-            self._is_shared = checks.flag("shared_vocabulary", shared_vocabulary)
-        if self._is_shared and not alike:
+        alike = len({dataclasses.replace(r, max_length=None) for r in settings["recipes"].values()})
+        is_shared = alike == 1 if shared_vocabulary is None else shared_vocabulary
+        if checks.flag("shared_vocabulary", is_shared) and alike > 1:
             raise ValueError(
                 "With shared_vocabulary=True, both sides need the same tokenizer options."
             )
+        self.__kind = ParallelKind(is_shared=is_shared, **settings)
+
+    def make_kind(self) -> Kind:
+        return self.__kind
 
     @property
     def tokenizer(self) -> Tokenizer:
         """The tokenizer, if both sides share it."""
-        if not self._is_shared:
+        if not self.__kind.is_shared:
             raise AttributeError("The sides differ: use `source_tokenizer` or `target_tokenizer`.")
         return self.source_tokenizer
 
     @property
     def source_tokenizer(self) -> Tokenizer:
         """The tokenizer of the encoder's ids."""
-        return self._tokenizer_of("source")
+        return self.__tokenizer("source")
 
     @property
     def target_tokenizer(self) -> Tokenizer:
         """The tokenizer of the decoder's ids and of `y`."""
-        return self._tokenizer_of("target")
+        return self.__tokenizer("target")
 
     def encode(self, text: str | Sequence[str], side: Side | None = None) -> Any:
         """Returns a text's ids, or several texts'. Separate vocabularies need `side`."""
-        tokenizer = self._tokenizer_of(self._checked_side(side))
-        return tokenizer.encode(text, None if side == "target" else self._input_fields[0].markers)
+        tokenizer, markers = self.__tokenizer(side), Core(self).state().inputs[0].markers
+        return tokenizer.encode(text, None if side == "target" else markers)
 
     def decode(self, ids: Any, side: Side | None = None) -> Any:
         """Returns the text of some ids, or of a batch's rows. Separate vocabularies need `side`."""
-        return self._tokenizer_of(self._checked_side(side)).decode(ids)
+        return self.__tokenizer(side).decode(ids)
 
-    def _checked_side(self, side: str | None) -> str:
-        if side is None and self._is_shared:
-            return "source"
-        return str(checks.choice("side", side, self._SIDES))
+    def __tokenizer(self, side: str | None) -> Tokenizer:
+        side = "source" if side is None and self.__kind.is_shared else side
+        return Core(self).state().tokenizers[checks.choice("side", side, _SIDES)]
 
-    def _vocabularies(self) -> dict[str, Sequence[str]]:
-        if self._is_shared:
-            return super()._vocabularies()
-        return {"source": self._inputs, "target": self._roles.texts[-1:]}
 
-    def _restore(self, learnt: Mapping[str, Any]) -> None:
-        super()._restore(learnt)
-        tokenizer, limit = self._tokenizers["target"], self._recipes["target"].max_length
-        self._start_id, end_id = start_and_end(tokenizer)
-        column, markers = self._roles.texts[-1], Markers(after=(end_id,))
-        self._target_fields = [TokenField(column, "decoder_", tokenizer, markers, limit)]
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ParallelKind(TextRowKind):
+    """Rows whose label is a text, which a decoder learns a token at a time."""
 
-    def _gather(self, part: Part, selection: Selection, labelled: bool) -> Batch:
-        x, _, weights = super()._gather(part, selection, labelled)
-        [field], rows = self._target_fields, selection.ids
+    is_shared: bool
+
+    first_prefix = "encoder_"
+
+    def vocabularies(self) -> Mapping[str, Sequence[str]]:
+        separate = {"source": self.inputs, "target": self.targets}
+        return super().vocabularies() if self.is_shared else separate
+
+    def gather(
+        self, part: Part, state: TextRowState, selection: Selection, labelled: bool
+    ) -> Batch:
+        x, _, weights = super().gather(part, state, selection, labelled)
+        [field], rows = state.targets, selection.ids
+        start_id, pad_id = start_and_end(field.tokenizer)[0], field.tokenizer.pad_id
         if not labelled:
-            width = field.max_length if self._is_fixed else 1
-            started = decoding.started(
-                len(rows), width or 1, self._start_id, field.tokenizer.pad_id
-            )
-            return Batch(x | field.inputs(*started))
+            width = (self.pads_to_max_length and field.max_length) or 1
+            return Batch(x | field.inputs(*decoding.started(len(rows), width, start_id, pad_id)))
         y, mask = field.pad(part[field.stored], rows, selection.widths[field.column])
         shifted = np.roll(y, 1)
-        shifted[:, 0] = self._start_id
-        shifted[~mask] = field.tokenizer.pad_id
+        shifted[:, 0] = start_id
+        shifted[~mask] = pad_id
         x |= field.inputs(shifted, mask)
         real = mask.astype(np.float32)
         return Batch(x, y, real if weights is None else real * weights[:, None])
 
-    def _run_model(self, model: Any, batches: tf.data.Dataset) -> Any:
-        [field] = self._target_fields
-        decoded = [
-            decoding.greedy(model, x, field, self._is_fixed) for x in batches.as_numpy_iterator()
-        ]
-        return {
-            "prediction": np.array([text for texts, _ in decoded for text in texts], object),
-            "log_probability": np.concatenate([scores for _, scores in decoded]),
+    def predict(self, model: Any, request: Request, state: TextRowState) -> pl.DataFrame:
+        def translate(x: Any) -> tuple[np.ndarray, np.ndarray]:
+            texts, scores = decoding.greedy(model, x, state.targets[0], self.pads_to_max_length)
+            return np.array(texts, object), scores
+
+        texts, scores = request.map(translate)
+        columns = {
+            "prediction": pl.Series(texts.tolist(), dtype=pl.String),
+            "log_probability": scores,
         }
-
-    def _predictions(self, part: Part, examples: Examples, outputs: Any) -> pl.DataFrame:
-        texts = pl.Series(outputs["prediction"].tolist(), dtype=pl.String)
-        return self._frame(
-            part, {"prediction": texts, "log_probability": outputs["log_probability"]}
-        )
-
-    def _draw(self, figure: "Figure") -> None:
-        self._draw_lengths(figure)
+        return beside_ids(request.ids(), columns)

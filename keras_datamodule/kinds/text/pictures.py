@@ -1,22 +1,18 @@
 """The panels of the text modules' `plot()`."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from keras_datamodule.errors import printable
 from keras_datamodule.features.tokenizer import Tokenizer
-from keras_datamodule.kind.pictures import SPLIT_COLORS
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from keras_datamodule.kind.pictures import SPLIT_COLORS, Axes
 
 _MOST_NAMED = 12
 
 
 def draw_lengths(
-    axes: "Axes", title: str, lengths: Mapping[str, np.ndarray], widths: np.ndarray
+    axes: Axes, title: str, lengths: Mapping[str, np.ndarray], widths: np.ndarray
 ) -> None:
     """Each split's lengths, over the widths that training pads to."""
     longest = max(int(own.max()) for own in lengths.values())
@@ -33,7 +29,7 @@ def draw_lengths(
     axes.legend()
 
 
-def draw_labels(axes: "Axes", title: str, labels: np.ndarray, names: Sequence[str] | None) -> None:
+def draw_labels(axes: Axes, title: str, labels: np.ndarray, names: Sequence[str] | None) -> None:
     """The training examples of each class, or the spread of a numeric label."""
     axes.set(title=printable(title), ylabel="training examples")
     if names is None:
@@ -49,7 +45,7 @@ def draw_labels(axes: "Axes", title: str, labels: np.ndarray, names: Sequence[st
         axes.set_xlabel(f"{len(names):,} classes, commonest first")
 
 
-def draw_frequencies(axes: "Axes", ids: np.ndarray, tokenizer: Tokenizer) -> None:
+def draw_frequencies(axes: Axes, ids: np.ndarray, tokenizer: Tokenizer) -> None:
     """How steeply the tokens' frequencies fall, with the commonest named."""
     counts = np.bincount(ids)
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
@@ -61,7 +57,7 @@ def draw_frequencies(axes: "Axes", ids: np.ndarray, tokenizer: Tokenizer) -> Non
     axes.set(title="Tokens of train", xlabel="rank", ylabel="share")
 
 
-def draw_sizes(axes: "Axes", tokens: Mapping[str, int]) -> None:
+def draw_sizes(axes: Axes, tokens: Mapping[str, int]) -> None:
     """The tokens of each split."""
     bars = axes.bar(list(tokens), list(tokens.values()), color=[SPLIT_COLORS[s] for s in tokens])
     axes.bar_label(bars, fmt="{:,.0f}")

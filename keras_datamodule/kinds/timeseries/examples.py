@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.engine.plan.examples import Examples
 from keras_datamodule.engine.plan.split import SPLITS
 from keras_datamodule.errors import DataError
@@ -51,21 +50,6 @@ def split_examples(panel: Panel, split: str) -> Examples:
         weight_rank=1 if panel.layout.squeeze else 2,
         notes=notes,
     )
-
-
-def decode(panel: Panel, starts: np.ndarray, batch: Batch) -> Batch:
-    """The batch of these windows, with its past and its targets in original units."""
-    series = panel.series_at(starts)
-
-    def unscale(values: np.ndarray) -> np.ndarray:
-        return panel.unscale(values, series, slice(values.shape[-1]))
-
-    x = (
-        batch.x | {"past": unscale(batch.x["past"])}
-        if isinstance(batch.x, dict)
-        else unscale(batch.x)
-    )
-    return batch._replace(x=x, y=unscale(batch.y))
 
 
 def _filled(panel: Panel, spans: Intervals) -> dict[str, int]:

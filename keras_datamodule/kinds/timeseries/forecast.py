@@ -8,6 +8,7 @@ import polars as pl
 from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.engine.plan.examples import Examples, Selection
 from keras_datamodule.errors import DataError, quote
+from keras_datamodule.kind.frames import by_label
 from keras_datamodule.kinds.timeseries.panel import Missing, Panel, Stretch
 
 _BLOCK_STEPS = 1 << 18
@@ -68,8 +69,8 @@ def forecast_frame(panel: Panel, outputs: Any) -> pl.DataFrame:
 
 def as_forecasts(outputs: Any, horizon: int, targets: int) -> np.ndarray:
     """A model's output as `[windows, horizon, values per target, targets]`."""
-    while isinstance(outputs, dict | list | tuple) and len(outputs) == 1:
-        (outputs,) = outputs.values() if isinstance(outputs, dict) else outputs
+    if len(named := by_label(outputs, ())) == 1:
+        [outputs] = named.values()
     shape = outputs.shape[1:] if isinstance(outputs, np.ndarray) else None
     if shape is not None:
         sizes, wanted = ([n for n in dims if n != 1] for dims in (shape, (horizon, targets)))

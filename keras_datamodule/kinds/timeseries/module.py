@@ -1,38 +1,31 @@
-"""`TimeSeriesDataModule`: its arguments, and the hooks that hand them to the parts."""
+"""`TimeSeriesDataModule`: its arguments, and what it offers beside the batches."""
 
 import datetime
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from collections.abc import Sequence
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import numpy.typing as npt
-import polars as pl
 import tensorflow as tf
 
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Batch
-from keras_datamodule.engine.plan.examples import Examples, Ids
-from keras_datamodule.engine.plan.split import EVAL, TEST, TRAIN, HoldOut
-from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.engine.tfdata.feed import pack, unpack
 from keras_datamodule.features.categorical import FIRST_VALUE
-from keras_datamodule.kinds.timeseries import forecast, pictures
+from keras_datamodule.kind import Kind
+from keras_datamodule.kind.pictures import Figure
+from keras_datamodule.kinds.timeseries import pictures
 from keras_datamodule.kinds.timeseries.calendar import check_calendar
-from keras_datamodule.kinds.timeseries.examples import decode, split_examples, windows_of
 from keras_datamodule.kinds.timeseries.frequency import ROWS, check_freq
+from keras_datamodule.kinds.timeseries.kind import ForecastKind
 from keras_datamodule.kinds.timeseries.panel import BatchForm, Panel
-from keras_datamodule.kinds.timeseries.preparation import Preparation, Settings
+from keras_datamodule.kinds.timeseries.preparation import Settings
 from keras_datamodule.kinds.timeseries.roles import SeriesRoles
 from keras_datamodule.kinds.timeseries.splits import Cuts
-from keras_datamodule.kinds.timeseries.state import SeriesState
 from keras_datamodule.kinds.timeseries.windows import Shape
-from keras_datamodule.module.kind import Job
+from keras_datamodule.module.core import Core
 from keras_datamodule.module.tabular import TableModule, TableModuleOptions
-from keras_datamodule.readers.dates import times as dates
-from keras_datamodule.readers.types.ids import id_types
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from keras_datamodule.readers.dates.times import check_options
 
 Columns = str | Sequence[str] | None
 Moment = str | int | float | datetime.date | np.datetime64 | None
@@ -85,8 +78,6 @@ class TimeSeriesDataModule(TableModule):
         >>> kdm.predict(model, data)  # The next 14 days of each store.
     """
 
-    _VIEW_ARGUMENTS = ("window", "horizon", "stride", "lead", "as_dict")
-
     def __init__(
         self,
         train: Any = None,
@@ -126,7 +117,7 @@ class TimeSeriesDataModule(TableModule):
         checks.choice("missing", missing, ("skip", "fill", "error"))
         checks.choice("scale", scale, (None, "standard", "minmax", "robust"))
         checks.flag("scale_per_series", scale_per_series)
-        self._layout = BatchForm(
+        form = BatchForm(
             Shape(self.window, self.horizon or 1, self.lead, self.stride),
             squeeze=horizon is None,
             weighted=missing == "fill",
@@ -135,7 +126,7 @@ class TimeSeriesDataModule(TableModule):
         columns = {"time": time, "series": series, "targets": targets}
         columns |= {"past": past, "future": future, "static": static}
         starts = _moment("eval_start", eval_start), _moment("test_start", test_start)
-        self._settings = Settings(
+        settings = Settings(
             SeriesRoles(**{role: checks.names(role, names) for role, names in columns.items()}),
             Cuts(self.eval_size, self.test_size, *starts),
             freq=check_freq(freq),
@@ -146,33 +137,23 @@ class TimeSeriesDataModule(TableModule):
             scale=scale or ("standard" if scale_per_series else None),
             scale_per_series=scale_per_series,
         )
-        dates.check_options(self._table_options)
-        self._check_combinations()
+        check_options(Core(self).held.table_options)
+        _check_combinations(Core(self), settings)
+        self.__kind = ForecastKind(settings, form)
 
-    def _check_combinations(self) -> None:
-        settings = self._settings
-        for split in ("eval", "test"):
-            if getattr(settings.cuts, f"{split}_start") is None:
-                continue
-            if self._has_source(split) or getattr(self, f"{split}_size"):
-                other = split if self._has_source(split) else f"{split}_size"
-                raise ValueError(f"Pass `{split}_start` or `{other}`, not both.")
-        if not settings.roles.time and settings.calendar:
-            raise ValueError("`calendar` needs `time`, the column that holds the dates.")
-        if not settings.roles.time and settings.freq not in (None, ROWS, 1):
-            raise ValueError("`freq` needs `time`. Without it, rows are consecutive steps.")
-        if self.class_weight is not None:
-            raise ValueError("`class_weight` is for class labels, and a forecast has none.")
+    def make_kind(self) -> Kind:
+        return self.__kind
 
     @property
     def channels(self) -> dict[str, list[str]]:
         """The names along the last axis of "past", "future", "static" and "y"."""
-        return self._known.channels()
+        return Core(self).state().channels()
 
     @property
     def vocab_sizes(self) -> dict[str, int]:
         """For each channel of category ids, the `input_dim` of an `Embedding`."""
-        return {name: FIRST_VALUE + len(ids) for name, ids in self._known.vocabularies.items()}
+        vocabularies = Core(self).state().vocabularies
+        return {name: FIRST_VALUE + len(ids) for name, ids in vocabularies.items()}
 
     def inverse_transform(self, values: npt.ArrayLike, series: Any = None) -> np.ndarray:
         """Turns scaled targets, `[..., targets]`, back into their original units.
@@ -182,101 +163,43 @@ class TimeSeriesDataModule(TableModule):
             series: With `scale_per_series`, the key of the training series that the values belong
                 to; a tuple, if the key has several columns.
         """
-        values, scaler = np.asarray(values, np.float64), self._known.target_scaler(series)
-        count = len(self._known.roles.targets)
+        state = Core(self).state()
+        values, scaler = np.asarray(values, np.float64), state.target_scaler(series)
+        count = len(state.roles.targets)
         if count > 1 and values.shape[-1:] != (count,):
             raise ValueError(checks.expected("values", f"of shape [..., {count}]", values.shape))
         return scaler.invert(values).reshape(values.shape) if scaler else values
 
-    def plot_forecast(self, model: Any, split: str | None = None) -> "Figure":
+    def plot_forecast(self, model: Any, split: str | None = None) -> Figure:
         """A model's forecasts against the truth, for a few windows. Needs the `plot` extra.
 
         Args:
             model: A Keras model, or anything else that has its `predict_on_batch`.
             split: Where the windows come from. By default, the last split that there is.
         """
-        split = checks.choice("split", split or self.splits[-1], self.splits)
+        split, core = checks.choice("split", split or self.splits[-1], self.splits), Core(self)
 
         def predict(batch: Batch) -> Any:
             tensors = tf.nest.map_structure(tf.constant, pack(batch))
-            x = unpack(self._tail("eval").apply(tensors)).x
+            x = unpack(core.tail("eval").apply(tensors)).x
             return model.predict_on_batch(tf.nest.map_structure(np.asarray, x))
 
-        return pictures.forecasts(self._panel(self._stored().parts[split]), split, predict)
+        panel = Panel(core.stored().parts[split], core.state(), self.__kind.form)
+        return pictures.forecasts(panel, split, predict)
 
-    @property
-    def _known(self) -> SeriesState:
-        self._ensure_learnt()
-        return self._restored
 
-    def _panel(self, part: Part) -> Panel:
-        return Panel(part, self._known, self._layout)
-
-    # The hooks of a kind of data. A unit is one span of one series: its train, eval or test.
-
-    def _load(self, job: Job) -> Preparation:
-        learnt = None if self._learnt is None else self._restored
-        roles = learnt.roles if learnt else self._settings.roles
-        types = {} if self._reads_by_hook(job) else id_types(roles.series, job.sources)
-        if len(roles.time) > 1 or "%" in (self._table_options.time_format or ""):
-            # As written: 18.30 is a time of day, and 2020.10 is not 2020.1.
-            types |= {name: "string" for name in roles.time if name not in roles.dynamic}
-        types |= learnt.types if learnt else {}
-        table = self._read_table(job, columns=roles.named, others=not roles.targets, types=types)
-        preparation = Preparation(table, job, self._settings, learnt)
-        spans = len(self._spans()) if job.split == "train" else 1
-        job.count_units(np.repeat(preparation.timeline.keys.sources, spans))
-        return preparation
-
-    def _remedy_for_codes(self, column: str) -> str:
-        roles = self._settings.roles
-        if column not in roles.named:
-            return "If the column is not to be forecast, name those that are in `targets`."
-        if column in roles.past + roles.future + roles.static:
-            return "If the column holds codes, pass a frame in which it is a column of strings."
-        return ""
-
-    def _spans(self) -> list[int]:
-        cuts = self._settings.cuts
-        has_eval = cuts.eval_size or cuts.eval_start is not None
-        has_test = cuts.test_size or cuts.test_start is not None
-        return [TRAIN, *[EVAL] * bool(has_eval), *[TEST] * bool(has_test)]
-
-    def _hold_out(self, loaded: Preparation, hold_out: HoldOut, units: int) -> np.ndarray:
-        return np.tile(np.array(self._spans(), np.uint8), len(loaded.timeline.keys))
-
-    def _learn(self, loaded: Preparation, is_train: np.ndarray | None) -> dict[str, Any]:
-        return loaded.learn().state()
-
-    def _restore(self, learnt: Mapping[str, Any]) -> None:
-        self._restored = SeriesState.from_state(learnt)
-
-    def _encode(self, loaded: Preparation, job: Job) -> None:
-        loaded.write(self._restored)
-
-    def _examples(self, part: Part, split: str, units: Ids) -> Examples:
-        if split == "predict":
-            return forecast.latest_examples(self._panel(part))
-        return split_examples(self._panel(part), split)
-
-    def _default_predict_part(self, parts: Mapping[str, Part]) -> Part:
-        return parts["train"]
-
-    def _predictions(self, part: Part, examples: Examples, outputs: Any) -> pl.DataFrame:
-        return forecast.forecast_frame(self._panel(part), outputs)
-
-    def _details(self) -> dict[str, Any]:
-        return self._known.details()
-
-    def _decode(self, batch: Batch) -> Batch:
-        # `Examples.sample` spread the batch evenly over train, which tells each window's series.
-        stored, panel = self._stored(), self._panel(self._stored().parts["train"])
-        ids = stored.examples["train"].sample_ids(len(batch.y))
-        return decode(panel, windows_of(panel, "train").positions(ids), batch)
-
-    def _draw(self, figure: "Figure") -> None:
-        parts = self._stored().parts
-        pictures.draw_series(figure, {split: self._panel(part) for split, part in parts.items()})
+def _check_combinations(core: Core, settings: Settings) -> None:
+    for split in ("eval", "test"):
+        has_start = getattr(settings.cuts, f"{split}_start") is not None
+        if has_start and (core.has_source(split) or getattr(settings.cuts, f"{split}_size")):
+            other = split if core.has_source(split) else f"{split}_size"
+            raise ValueError(f"Pass `{split}_start` or `{other}`, not both.")
+    if not settings.roles.time and settings.calendar:
+        raise ValueError("`calendar` needs `time`, the column that holds the dates.")
+    if not settings.roles.time and settings.freq not in (None, ROWS, 1):
+        raise ValueError("`freq` needs `time`. Without it, rows are consecutive steps.")
+    if core.module.class_weight is not None:
+        raise ValueError("`class_weight` is for class labels, and a forecast has none.")
 
 
 def _moment(name: str, value: Any) -> Any:

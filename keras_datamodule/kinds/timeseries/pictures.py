@@ -1,27 +1,23 @@
 """Pictures of series with their splits, and of forecasts against the truth."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.errors import import_extra, printable
-from keras_datamodule.kind.pictures import SPLIT_COLORS, draw
+from keras_datamodule.kind.pictures import SPLIT_COLORS, Axes, Figure, draw
 from keras_datamodule.kinds.timeseries.examples import target_spans, windows_of
 from keras_datamodule.kinds.timeseries.forecast import as_forecasts
 from keras_datamodule.kinds.timeseries.panel import Missing, Panel, Stretch
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _MOST_LINES = 4
 _MOST_POINTS = 4000
 _INPUT, _TRUTH, _FORECAST = "#7a7a7a", "#222222", "#d1453b"
 
 
-def draw_series(figure: "Figure", panels: Mapping[str, Panel]) -> None:
+def draw_series(figure: Figure, panels: Mapping[str, Panel]) -> None:
     """The first few series or targets, coloured by split, above one training window."""
     train = panels["train"]
     targets = range(len(train.learnt.roles.targets))
@@ -45,14 +41,14 @@ def draw_series(figure: "Figure", panels: Mapping[str, Panel]) -> None:
     figure.legend(handles=[*rows[0].lines, *last.lines], loc="outside upper right", ncols=5)
 
 
-def forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> "Figure":
+def forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> Figure:
     """Windows spread over the split, each with its forecast."""
     windows, targets = windows_of(panel, split), len(panel.learnt.roles.targets)
     starts = windows.positions(np.unique(np.linspace(0, len(windows) - 1, _MOST_LINES).astype(int)))
     outputs = as_forecasts(predict(panel.gather(starts)), panel.layout.shape.horizon, targets)
     outputs = panel.unscale(outputs, panel.series_at(starts), slice(targets))
 
-    def fill(figure: "Figure") -> None:
+    def fill(figure: Figure) -> None:
         figure.set_size_inches(10, 1.9 * len(starts) + 0.5)
         figure.suptitle(f"Forecasts of {split} windows", x=0.01, ha="left")
         for index, axes in enumerate(figure.subplots(len(starts), squeeze=False)[:, 0]):
@@ -67,7 +63,7 @@ def forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> "Fig
     return draw(fill)
 
 
-def _draw_window(axes: "Axes", panel: Panel, start: np.ndarray, target: int) -> np.ndarray:
+def _draw_window(axes: Axes, panel: Panel, start: np.ndarray, target: int) -> np.ndarray:
     """Draws a window's input and truth, and returns the times of its horizon."""
     shape = panel.layout.shape
     axes.plot(*_line(panel.stretch(start, 0, shape.window), target), _INPUT, lw=1, label="input")
@@ -120,7 +116,7 @@ def _axis(panel: Panel, wall: np.ndarray) -> np.ndarray:
     return wall.astype("M8[us]") if panel.format.is_dated else wall / 10**panel.format.decimals
 
 
-def _tidy_dates(axes: "Axes", panel: Panel) -> None:
+def _tidy_dates(axes: Axes, panel: Panel) -> None:
     if panel.format.is_dated:
         dates = import_extra("matplotlib.dates", "plot")
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))

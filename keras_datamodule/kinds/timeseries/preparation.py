@@ -10,6 +10,7 @@ from keras_datamodule.errors import DataError, quote
 from keras_datamodule.features.categorical import FIRST_VALUE, keys_of
 from keras_datamodule.features.scalers import Scaler
 from keras_datamodule.features.vocabulary import Counts, Vocabulary
+from keras_datamodule.kind import Job
 from keras_datamodule.kinds.timeseries.calendar import calendar_features, suitable_fields
 from keras_datamodule.kinds.timeseries.panel import Missing
 from keras_datamodule.kinds.timeseries.roles import SeriesRoles
@@ -18,7 +19,6 @@ from keras_datamodule.kinds.timeseries.splits import Cuts, series_ends
 from keras_datamodule.kinds.timeseries.state import SeriesState
 from keras_datamodule.kinds.timeseries.timeline import Arranger
 from keras_datamodule.kinds.timeseries.values import ValueReader, blocks, fill_forward
-from keras_datamodule.module.kind import Job
 from keras_datamodule.readers.dates.times import TimeFormat
 from keras_datamodule.readers.tables import Table
 

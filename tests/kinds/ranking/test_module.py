@@ -16,6 +16,8 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.metrics import ndcg_score
 
 import keras_datamodule as kdm
+from keras_datamodule.module.core import Core
+from keras_datamodule.module.description import report
 
 LIBSVM = "2 qid:7 1:0.5 3:-2\n1 qid:9 2:4\n0 qid:7 2:8\n"
 FEATURES = [[[0.5, 0, -2], [0, 8, 0]], [[0, 4, 0], [0, 0, 0]]]
@@ -463,7 +465,7 @@ def test_bucket_boundaries_may_be_an_array():
 
 def test_inspecting_shows_original_units_and_padding_of_0():
     data = kdm.RankingDataModule(COLUMNS, scale="standard")
-    x = data._decode(data._stored().examples["train"].sample(2)).x
+    x = report(Core(data)).decode(Core(data).stored().examples["train"].sample(2)).x
     np.testing.assert_allclose(x["features"], FEATURES, atol=1e-5)
 
 

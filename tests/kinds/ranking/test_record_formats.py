@@ -6,6 +6,8 @@ import pytest
 import tensorflow as tf
 
 import keras_datamodule as kdm
+from keras_datamodule.module.core import Core
+from keras_datamodule.module.description import report
 
 LISTS = [
     (
@@ -71,7 +73,7 @@ def test_every_format_is_detected_and_gives_the_same_batch(write_lists, record_f
 
 def test_inspecting_shows_words_for_ids(write_lists):
     data = kdm.RankingDataModule(write_lists("elwc", LISTS), **SPECS).prepare()
-    x = data._decode(data._stored().examples["train"].sample(2)).x
+    x = report(Core(data)).decode(Core(data).stored().examples["train"].sample(2)).x
     assert x["title"].tolist() == [["red", "old red hat"], ["hat", ""]]
     assert (x["shop"][0].tolist(), x["words"].tolist()) == (["a", "b"], ["red shoe", "hat"])
 
@@ -236,7 +238,7 @@ def test_mutated_records_give_batches_or_a_data_error(write_lists, record_format
         path = write_lists(record_format, [other, bytes(mutated)])
         data = kdm.RankingDataModule(path, format=record_format, **SPECS)
         try:
-            batch = data.prepare()._stored().examples["train"].sample(2)
+            batch = Core(data).stored().examples["train"].sample(2)
         except kdm.DataError:
             refused += 1
         else:

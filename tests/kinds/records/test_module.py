@@ -12,7 +12,8 @@ import pytest
 import tensorflow as tf
 
 import keras_datamodule as kdm
-from keras_datamodule.module.description import samples
+from keras_datamodule.module.core import Core
+from keras_datamodule.module.description import report, samples
 
 LISTS = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
 
@@ -431,11 +432,11 @@ def test_tf_io_specs_survive_saving(tmp_path):
 def test_inspection_shows_names_and_units_and_spots_a_key():
     columns = {"n": np.arange(30.0), "key": [f"k{n}" for n in range(30)], "y": ["p", "q"] * 15}
     data = kdm.RecordDataModule(columns, label="y", scale="standard", as_matrix=True)
-    examples = data._stored().examples
-    x, y, _ = data._decode(examples["train"].sample(2))
+    examples = Core(data).stored().examples
+    x, y, _ = report(Core(data)).decode(examples["train"].sample(2))
     assert (x["key"].tolist(), y.tolist()) == (["k0", "k29"], ["p", "q"])
     assert x["n"] == pytest.approx([0, 29], abs=1e-5)
-    [concern] = data._concerns(examples)
+    [concern] = report(Core(data)).concerns()
     assert concern.startswith('"key" has another value in nearly every row')
 
 

@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 import keras_datamodule as kdm
+from keras_datamodule.module.core import Core
 from keras_datamodule.module.inspection import inspect
 
 LISTS = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
@@ -88,7 +89,7 @@ def test_both_paths_give_identical_eval_batches(tmp_path):
         for streaming in (False, True)
     )
     assert len(streamed.eval_dataset()) == 3
-    assert streamed._input_spec() == stored._input_spec()
+    assert Core(streamed).input_spec() == Core(stored).input_spec()
     for one, other in zip(stored.eval_dataset(), streamed.eval_dataset(), strict=True):
         tf.nest.assert_same_structure(one, other)
         for a, b in zip(*(tf.nest.flatten(batch, True) for batch in (one, other)), strict=True):

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from keras_datamodule.module.core import Core
+
 
 @pytest.fixture(scope="session")
 def joined():
@@ -18,7 +20,7 @@ def gathered():
     """All the examples of a split as one `Batch`, without the cost of building a dataset."""
 
     def gather(data, split="train"):
-        examples = data._stored().examples[split]
+        examples = Core(data).stored().examples[split]
         return examples.sample(len(examples))
 
     return gather

@@ -12,6 +12,8 @@ import keras_datamodule as kdm
 from keras_datamodule import TimeSeriesDataModule as Series
 from keras_datamodule.baselines import timeseries, timeseries_demo
 from keras_datamodule.kinds.timeseries.forecast import as_forecasts
+from keras_datamodule.module.core import Core
+from keras_datamodule.module.description import report
 
 
 def repeat_last(data):
@@ -112,6 +114,6 @@ def test_the_picture_shows_each_split_in_original_units():
 def test_a_sample_is_decoded_to_original_units():
     columns = {"id": [*"aaabbb"], "v": [1, 2, 3, 100, 300, 500]}
     data = Series(columns, window=2, series="id", scale_per_series=True)
-    decoded = data._decode(data._stored().examples["train"].sample(2))
+    decoded = report(Core(data)).decode(Core(data).stored().examples["train"].sample(2))
     assert decoded.x.ravel() == pytest.approx([1, 2, 100, 300])
     assert decoded.y.ravel() == pytest.approx([3, 500])

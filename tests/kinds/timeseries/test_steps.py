@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 from keras_datamodule import TimeSeriesDataModule as Series
 from keras_datamodule.kinds.timeseries.forecast import forecast_frame
+from keras_datamodule.kinds.timeseries.panel import Panel
+from keras_datamodule.module.core import Core
 
 
 def counting(start, periods, **options):
@@ -16,7 +18,7 @@ def counting(start, periods, **options):
 
 
 def forecast_times(data):
-    panel = data._panel(data._stored().parts["train"])
+    panel = Panel(Core(data).stored().parts["train"], Core(data).state(), data.make_kind().form)
     return forecast_frame(panel, np.zeros((1, data.horizon, 1)))["t"].to_list()
 
 

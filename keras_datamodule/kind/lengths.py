@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,13 @@ from keras_datamodule.engine.plan.buckets import Buckets
 
 @dataclass(frozen=True)
 class Lengths:
-    """The arguments of `TextModule` by these names, checked."""
+    """The modules' arguments by these names, checked."""
 
-    too_long: str
-    batch_tokens: int | None
-    bucket_width: int | None
-    bucket_boundaries: Sequence[int] | None
-    batch_multiple: int
+    batch_tokens: int | None = None
+    bucket_width: int | None = None
+    bucket_boundaries: Sequence[int] | None = None
+    too_long: str = "truncate"
+    batch_multiple: int = 1
 
     def __post_init__(self) -> None:
         checks.choice("too_long", self.too_long, ("truncate", "drop"))
@@ -54,17 +53,3 @@ class Lengths:
             what = f"at least {needed}, for {self.batch_multiple} row(s) of {name}={width}"
             raise ValueError(checks.expected("batch_tokens", what, self.batch_tokens))
         return self.batch_tokens // width
-
-
-def for_side(arguments: Mapping[str, Any], side: str, sides: Sequence[str]) -> dict[str, Any]:
-    """One side's values of arguments that may each be a dict by side. It may leave a side out."""
-    own = {}
-    for name, value in arguments.items():
-        if not isinstance(value, Mapping):
-            own[name] = value
-        elif not set(value) <= set(sides):
-            what = f"one value, or a dict with keys among {', '.join(map(repr, sides))}"
-            raise ValueError(checks.expected(name, what, value))
-        elif side in value:
-            own[name] = value[side]
-    return own

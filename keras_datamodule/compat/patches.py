@@ -1,0 +1,102 @@
+"""The private names of Keras and `tf.distribute` that training needs, and every patch to them.
+
+Each patch is a context manager, and lasts only for the call that needs it.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+@contextlib.contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Sets an attribute for a while."""
+    before = getattr(owner, name)
+    is_method = name not in vars(owner) and callable(before)
+    object.__setattr__(owner, name, value)
+    try:
+        yield
+    finally:
+        if is_method:
+            object.__delattr__(owner, name)
+        else:
+            object.__setattr__(owner, name, before)
+
+
+def with_length(dataset: Any, steps: int | None) -> contextlib.AbstractContextManager[None]:
+    """Tells Keras the length of an epoch, without asserting it: a resumed one is shorter.
+
+    Left unknown, the length would be taken from that first, short epoch, and cap all later ones.
+    """
+    if steps is None:
+        return contextlib.nullcontext()
+    if isinstance(dataset, tf.data.Dataset):
+        return replaced(dataset, "cardinality", lambda: tf.constant(steps, tf.int64))
+    return replaced(dataset, "_cardinality", steps)  # A distributed dataset has no public way.
+
+
+def lenient_reduce(strategy: tf.distribute.Strategy) -> contextlib.AbstractContextManager[None]:
+    """Keras asks a multi-worker strategy for two reductions that it can't do. This answers them.
+
+    It reduces a whole batch only to learn its shapes, and scalar logs along an axis they lack.
+    """
+    reduce = strategy.reduce
+
+    def lenient(operation: Any, value: Any, axis: int | None = None) -> Any:
+        first = strategy.experimental_local_results(value)[0]
+        if tf.nest.is_nested(value):
+            return first
+        return reduce(operation, value, None if tf.convert_to_tensor(first).shape == [] else axis)
+
+    return replaced(strategy, "reduce", lenient)
+
+
+@contextlib.contextmanager
+def own_sharding(
+    distribution: Any, model: keras.Model, is_split: Callable[[int], bool]
+) -> Iterator[None]:
+    """Stops Keras from sharding the data again.
+
+    In `evaluate`, a batch is split among the devices only if `is_split(rows)`. Every device
+    computes the whole of any other, which Keras would refuse.
+    """
+    evaluate, split_layout = model.evaluate, distribution.get_data_layout
+
+    def layout(shape: tuple[int, ...]) -> Any:
+        if is_split(shape[0]):
+            return split_layout(shape)
+        return keras.distribution.TensorLayout([None] * len(shape), distribution.device_mesh)
+
+    def evaluate_exactly(*arguments: Any, **options: Any) -> Any:
+        with replaced(distribution, "get_data_layout", layout):
+            return evaluate(*arguments, **options)
+
+    with (
+        replaced(distribution, "auto_shard_dataset", False),
+        replaced(model, "evaluate", evaluate_exactly),
+    ):
+        yield
+
+
+def wrap_train_function(model: keras.Model, wrap: Callable[[Any], Any] | None) -> None:
+    """Wraps the model's training step, or with None takes the wrapper off.
+
+    A callback can't use a `with` block, so a wrapper that an error left on comes off here too.
+    """
+    step = getattr(model.train_function, "unwrapped", model.train_function)
+    model.train_function = step if wrap is None else wrap(step)
+    if wrap is not None:
+        model.train_function.unwrapped = step
+
+
+def is_stopping(callback: keras.callbacks.Callback) -> bool:
+    """`callback.model.stop_training`. On JAX, `callback.model` copies all of the state back."""
+    return (getattr(callback, "_model", None) or callback.model).stop_training
+
+
+def set_direction(metric: keras.metrics.Metric, direction: str) -> None:
+    """Tells callbacks with mode="auto" whether "up" or "down" is better."""
+    metric._direction = direction

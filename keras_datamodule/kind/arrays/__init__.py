@@ -1,0 +1,1 @@
+"""The kind that `DataModule` itself has: rows of arrays, from `read`."""

@@ -1,0 +1,164 @@
+"""The chunks that a user's `read` yields: where they come from, and what they must look like."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+import tensorflow as tf
+
+from keras_datamodule import progress
+from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.errors import DataError, quote, suggest
+from keras_datamodule.kind.job import Job
+from keras_datamodule.readers.files.access import file_size, is_file
+from keras_datamodule.readers.files.sources import Source, is_dataset
+
+BATCH_KEYS = ("x", "y", "weight")
+
+_KEYS = (*BATCH_KEYS, "id", "group")
+_DATASET_ROWS = 1024
+_MEMORY_BYTES = 48 << 20  # Chunks beyond this wait on disk.
+
+
+class UserChunk(NamedTuple):
+    """A chunk as the user made it, with the place that errors give for it."""
+
+    content: Any
+    where: str
+
+    def fields(self, labelled: bool) -> dict[str, Any]:
+        """Flattens it to `x`, `y/name`, `id` and so on, all with equally many rows."""
+        if not isinstance(self.content, Mapping) or self.content.get("x") is None:
+            is_dict = isinstance(self.content, Mapping)
+            got = list(self.content) if is_dict else type(self.content).__name__
+            raise self.error(f'a chunk must be a dict with the key "x". Received: {got}')
+        fields: dict[str, Any] = {}
+        for key, value in self.content.items():
+            if key not in _KEYS:
+                keys, hint = ", ".join(map(quote, _KEYS)), suggest(str(key), _KEYS)
+                raise self.error(f"a chunk may hold only {keys}, and this has {quote(key)}.{hint}")
+            if value is not None and (labelled or key in ("x", "id")):
+                is_dict = key in BATCH_KEYS and isinstance(value, Mapping)
+                fields |= {f"{key}/{n}": v for n, v in value.items()} if is_dict else {key: value}
+        for name, rows in fields.items():
+            is_one = isinstance(rows, str | bytes | Mapping) or getattr(rows, "ndim", 1) == 0
+            if is_one or not hasattr(rows, "__len__"):
+                problem = f"expected a row for each example. Received: one {type(rows).__name__}."
+                raise self.error(f"{problem} For a single example, put it in a list.", name)
+        lengths = {name: len(rows) for name, rows in fields.items()}
+        if len(set(lengths.values())) != 1:
+            raise self.error(f"a chunk's arrays must have equally many rows. They have {lengths}")
+        return fields
+
+    def error(self, problem: str, field: str | None = None) -> DataError:
+        """The error for this chunk, or for one of its fields."""
+        return DataError(f"{self.where}{f', {quote(field)}' if field else ''}: {problem}")
+
+    def keys(self, name: str, rows: Any) -> pl.Series:
+        """A field of ids, groups or class names as a column."""
+        if getattr(rows, "dtype", None) is None or np.asarray(rows).dtype.kind in "OS":
+            rows = [os.fsdecode(v) if isinstance(v, bytes | os.PathLike) else v for v in rows]
+        try:
+            column = pl.Series(name, rows if isinstance(rows, list) else np.asarray(rows))
+        except (TypeError, ValueError) as error:
+            raise self.error(
+                "some values are missing or of another type. Mend them.", name
+            ) from error
+        if column.dtype.is_nested() or column.dtype == pl.Object:
+            raise self.error("expected one string or number for each example.", name)
+        if column.has_nulls() and name != "id":
+            raise self.error("a value is missing. Fill it in, or leave the example out.", name)
+        return column
+
+
+def first_value(rows: Any) -> Any:
+    """A field's first row, which tells strings and bytes from numbers."""
+    return next(iter(rows), None)
+
+
+def is_class_label(name: str, rows: Any) -> bool:
+    """Whether a field is a label of class names."""
+    return name.partition("/")[0] == "y" and isinstance(first_value(rows), str | bytes)
+
+
+def chunks_by_file(source: Source, job: Job) -> Iterator[tuple[str, Iterable[Any]]]:
+    """Yields the name and the chunks of each file, or of the data in memory."""
+    data = source.data
+    if isinstance(data, dict) and "x" in data:
+        yield source.name, [data]
+    elif is_dataset(data):
+        yield source.name, _dataset_chunks(data, source.name)
+    elif isinstance(data, np.ndarray) and (job.read is None or job.split == "predict"):
+        yield source.name, [{"x": data}]
+    elif job.read is None:
+        raise DataError(
+            f"{source}: DataModule doesn't know how to read this. Subclass it and override "
+            '`read`, take a built-in module, or pass arrays as {"x": ..., "y": ...}.'
+        )
+    elif data is not None:
+        yield source.name, job.call_read(data, source.name)
+    for path in source.files:
+        yield path, job.call_read(path, path)
+        progress.advance(file_size(path) if is_file(path) else 0)
+
+
+def _dataset_chunks(dataset: tf.data.Dataset, name: str) -> Iterator[Mapping[str, Any]]:
+    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise DataError(f"`{name}` is an endless dataset. Pass it without `.repeat()`.")
+    for batch in dataset.batch(_DATASET_ROWS).as_numpy_iterator():
+        if isinstance(batch, dict) and "x" in batch:
+            yield batch
+        else:
+            parts = batch if isinstance(batch, tuple) else [batch]
+            yield dict(zip(BATCH_KEYS, parts, strict=False))
+
+
+class ChunkSpool:
+    """Keeps chunks for the user's hooks. Each pass gets copies, which a hook may change."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, dir=str(scratch))  # noqa: SIM115
+        self._places: list[tuple[int, int]] = []  # Each chunk's first byte, and its rows.
+
+    def add(self, chunk: UserChunk, rows: int) -> None:
+        """Keeps one more chunk."""
+        self._places.append((self._file.seek(0, os.SEEK_END), rows))
+        pickle.dump(chunk._replace(content=dict(chunk.content)), self._file)
+
+    def __iter__(self) -> Iterator[tuple[UserChunk, int]]:
+        for start, rows in self._places:
+            self._file.seek(start)
+            yield pickle.load(self._file), rows
+
+
+@dataclass(frozen=True)
+class TrainingChunks:
+    """What `learn_from_train` is given. It can be read more than once."""
+
+    spool: ChunkSpool
+    is_train: np.ndarray | None
+
+    def __iter__(self) -> Iterator[Any]:
+        stop = 0
+        for chunk, rows in self.spool:
+            start, stop = stop, stop + rows
+            if self.is_train is None or self.is_train[start:stop].all():
+                yield chunk.content
+            elif len(kept := np.flatnonzero(self.is_train[start:stop])):
+                yield _take(chunk.content, kept)
+
+
+def _take(value: Any, rows: np.ndarray) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _take(item, rows) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [value[row] for row in rows]
+    if isinstance(value, Ragged):
+        return value.take(rows)
+    return None if value is None else np.asarray(value)[rows]

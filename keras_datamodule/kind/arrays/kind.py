@@ -1,0 +1,206 @@
+"""`ArrayKind`: runs a subclass's `read`, `learn_from_train` and `encode_chunk`."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from keras_datamodule.engine.plan.examples import Examples, Ids, pick
+from keras_datamodule.engine.plan.split import HoldOut
+from keras_datamodule.engine.store.columns import Part
+from keras_datamodule.errors import DataError
+from keras_datamodule.features.labels import ClassEncoder, Classes
+from keras_datamodule.features.predictions import decode_output
+from keras_datamodule.kind.arrays import chunks, columns
+from keras_datamodule.kind.frames import prediction_frame
+from keras_datamodule.kind.job import Job
+from keras_datamodule.kind.lengths import Lengths
+from keras_datamodule.kind.protocol import Json, Kind
+from keras_datamodule.kind.request import IDS, Request
+from keras_datamodule.kind.rows import holding_out
+
+OWN = "learnt_from_train"
+
+_CLASS = "class"  # The column of `LoadedChunks.keys` that a hold-out is stratified by.
+
+
+@dataclass(frozen=True)
+class LoadedChunks:
+    """A source, read.
+
+    Attributes:
+        writer: Has stored the chunks already, unless they wait in `spool` for the user's hooks.
+        keys: For each chunk, whichever it has of `id`, `group` and the class of each row.
+    """
+
+    writer: columns.ColumnWriter
+    spool: chunks.ChunkSpool | None
+    keys: list[pl.DataFrame] = field(default_factory=list)
+
+    def column(self, name: str) -> pl.DataFrame | None:
+        """One of the keys for all rows, if the chunks have it."""
+        if name not in self.keys[0]:
+            return None
+        return pl.concat([frame.select(name) for frame in self.keys], how="vertical_relaxed")
+
+
+@dataclass(frozen=True)
+class ArrayKind(Kind[LoadedChunks, Json]):
+    """Examples that are the rows of arrays. A hook that the module doesn't override is None."""
+
+    lengths: Lengths
+    learn_from_train: Callable[[Any], Any] | None
+    encode_chunk: Callable[[Any, Any], Any] | None
+
+    view_arguments = ("batch_tokens", "bucket_width", "bucket_boundaries")
+
+    def load(self, job: Job, state: Json | None) -> LoadedChunks:
+        waits = self.encode_chunk or (self.learn_from_train and state is None)
+        spool = chunks.ChunkSpool(job.reading.scratch) if waits else None
+        loaded = LoadedChunks(_writer(state or {}, job), spool)
+        job.part.info["units"] = units = [0] * len(job.sources)
+        for index, source in enumerate(job.sources):
+            for name, contents in chunks.chunks_by_file(source, job):
+                first, faults = units[index], dict(job.reading.ledger.counts)
+                with job.skipping_file():
+                    for content in contents:
+                        where = f"{name}, from row {units[index] - first + 1}"
+                        units[index] += _add(loaded, chunks.UserChunk(content, where), job)
+                if source.files and units[index] == first and faults == job.reading.ledger.counts:
+                    job.reading.ledger.fault(
+                        DataError(f"{name}: no examples. Fill it or remove it.")
+                    )
+        return loaded
+
+    def hold_out(self, loaded: LoadedChunks, sizes: HoldOut, units: int) -> np.ndarray | None:
+        if sizes and (groups := loaded.column("group")) is not None:
+            return sizes.by_group(holding_out.groups(groups))
+        if sizes and (classes := loaded.column(_CLASS)) is not None:
+            return sizes.stratified(holding_out.numbered(classes.to_series()))
+        return super().hold_out(loaded, sizes, units)
+
+    def learn(self, loaded: LoadedChunks, is_train: np.ndarray | None) -> Json:
+        if self.learn_from_train is None or loaded.spool is None:
+            return {}
+        learnt = self.learn_from_train(chunks.TrainingChunks(loaded.spool, is_train))
+        _check_learnt(learnt)
+        return {OWN: learnt}
+
+    def encode(self, loaded: LoadedChunks, state: Json, job: Job) -> Json:
+        writer = loaded.writer if loaded.spool is None else _writer(state, job)
+        for chunk, rows in loaded.spool or ():
+            writer.write(self._encoded(chunk, rows, state, job), job.part)
+        classes = writer.finish(job.part)
+        if (ids := loaded.column("id")) is not None:
+            job.part.append_frame(IDS, ids)
+        return {"layout": writer.layout} | ({"classes": classes} if classes else {})
+
+    def _encoded(
+        self, chunk: chunks.UserChunk, rows: int, state: Json, job: Job
+    ) -> chunks.UserChunk:
+        if self.encode_chunk is None:
+            return chunk
+        where = f"{chunk.where}, after `encode_chunk`"
+        try:
+            chunk = chunks.UserChunk(self.encode_chunk(chunk.content, state.get(OWN, {})), where)
+        except Exception as error:
+            error.add_note(f"Raised by `encode_chunk` for {chunk.where}.")
+            raise
+        if (kept := _count(chunk.fields(job.split != "predict"))) != rows:
+            problem = f"{rows:,} row(s) became {kept:,}. Add or leave out examples in `read`."
+            raise chunk.error(problem)
+        return chunk
+
+    def examples(self, part: Part, state: Json, split: str, units: Ids) -> Examples:
+        labelled, ragged = split != "predict", columns.ragged_fields(state["layout"])
+        layout = {n: form for n, form in state["layout"].items() if labelled or n[0] == "x"}
+        gather = functools.partial(columns.gather, part, layout)
+        lengths = {name: pick(part[name].lengths, units) for name in ragged if name in layout}
+        if not ragged and (self.lengths.batch_tokens or self.lengths.sets_buckets):
+            raise ValueError(
+                "`batch_tokens` and buckets need rows of unequal length: a kdm.Ragged."
+            )
+        if not lengths:
+            return Examples(units, gather)
+        # `model.predict` can't join sequences of different widths, so those share the widest.
+        label_shapes = [name in ragged for name in state["layout"] if name[0] == "y"]
+        outputs_join = labelled or (label_shapes and not any(label_shapes))
+        return Examples(
+            units,
+            gather,
+            {name: int(own.max(initial=1)) for name, own in lengths.items()},
+            self.lengths.buckets(lengths, in_order=not labelled) if outputs_join else None,
+            self.lengths.batch_tokens,
+            token_weights=any(label_shapes),
+        )
+
+    def predict(self, model: Any, request: Request, state: Json) -> pl.DataFrame:
+        classes, ragged = self.class_names(state), columns.ragged_fields(state["layout"])
+        labels = [name.partition("/")[2] for name in state["layout"] if name[0] == "y"]
+        if not classes and not any(name[0] == "y" for name in ragged):
+            return super().predict(model, request, state)
+
+        def decode(label: str, output: np.ndarray) -> Mapping[str, Any]:
+            if names := classes.get(label or None):
+                return decode_output(ClassEncoder(label or "y", Classes(), names), output)
+            if (f"y/{label}" if label else "y") in ragged:
+                return {"prediction": _without_padding(output, request)}
+            return decode_output(None, output)
+
+        return prediction_frame(request.ids(), request.outputs(model), labels, decode)
+
+    def class_names(self, state: Json) -> Mapping[str | None, Sequence[str]]:
+        return {n.partition("/")[2] or None: own for n, own in state.get("classes", {}).items()}
+
+
+def _writer(state: Json, job: Job) -> columns.ColumnWriter:
+    layout, classes = state.get("layout", {}), state.get("classes", {})
+    return columns.ColumnWriter(layout, classes, job.split != "predict")
+
+
+def _count(fields: Mapping[str, Any]) -> int:
+    return len(next(iter(fields.values())))
+
+
+def _add(loaded: LoadedChunks, chunk: chunks.UserChunk, job: Job) -> int:
+    """Takes one chunk in, whole or not at all, and returns its number of rows."""
+    fields = chunk.fields(job.split != "predict")
+    if not (rows := _count(fields)):
+        return 0
+    keys = {name: chunk.keys(name, own) for name, own in fields.items() if name in ("id", "group")}
+    if loaded.keys and keys.keys() != (before := set(loaded.keys[0].columns) - {_CLASS}):
+        raise chunk.error(f"has {sorted(keys)}, but earlier chunks have {sorted(before)}.")
+    if label := next((n for n, own in fields.items() if chunks.is_class_label(n, own)), None):
+        keys[_CLASS] = chunk.keys(label, fields[label])
+    if loaded.spool is None:
+        loaded.writer.write(chunk, job.part)
+    else:
+        loaded.spool.add(chunk, rows)
+    if keys or not loaded.keys:
+        loaded.keys.append(pl.DataFrame(keys))
+    return rows
+
+
+def _check_learnt(learnt: Any) -> None:
+    if not isinstance(learnt, dict) or not all(isinstance(key, str) for key in learnt):
+        raise TypeError(
+            "Expected `learn_from_train` to return a dict, with strings as the keys of every dict "
+            f"in it, since JSON has no others. Received: {learnt!r:.200}"
+        )
+    for value in learnt.values():
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, dict):
+                _check_learnt(item)
+
+
+def _without_padding(output: np.ndarray, request: Request) -> pl.Series:
+    """Cuts an output for each step down to the steps that each input has."""
+    for name, width in request.examples.widths.items():
+        if output.shape[1:2] == (width,):
+            lengths = pick(request.part[name].lengths, request.examples.ids)
+            steps = pl.Series(output).arr.to_list()
+            return pl.select(pl.lit(steps).list.head(pl.lit(pl.Series(lengths)))).to_series()
+    return pl.Series(output)

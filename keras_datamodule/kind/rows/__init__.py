@@ -1,0 +1,1 @@
+"""What records and text share: rows with features, labels, weights and ids."""

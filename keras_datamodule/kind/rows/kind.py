@@ -1,0 +1,162 @@
+"""`RowKind`: the steps that are the same wherever an example is one row of a table."""
+
+import abc
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from keras_datamodule.engine.plan.split import HoldOut
+from keras_datamodule.features import feature_set
+from keras_datamodule.features.inference import column_types
+from keras_datamodule.features.labels import ClassEncoder, Classes, cover_classes
+from keras_datamodule.features.predictions import id_frame
+from keras_datamodule.features.spec import Spec
+from keras_datamodule.kind.frames import prediction_frame
+from keras_datamodule.kind.job import Job
+from keras_datamodule.kind.protocol import Json, Kind
+from keras_datamodule.kind.request import IDS, Request
+from keras_datamodule.kind.rows import holding_out
+from keras_datamodule.kind.rows.roles import Roles, Specs
+from keras_datamodule.kind.rows.state import RowState
+from keras_datamodule.ledger import Ledger
+from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.spool import Spool
+from keras_datamodule.readers.types.ids import id_types
+
+State = TypeVar("State", bound=RowState)
+Wanted = Mapping[str, Spec | None]  # None is a spec that is still to be inferred.
+Screen = Callable[[Chunk, Ledger], Chunk]  # Rejects the rows that break some rule.
+
+
+@dataclass(frozen=True)
+class LoadedRows:
+    """A source's rows.
+
+    Attributes:
+        types: The reader's type for each column.
+        form: What to remember about how train is written, in order to read later sources alike.
+    """
+
+    chunks: Spool
+    types: Mapping[str, Any]
+    form: Json
+    specs: Specs = field(default_factory=lambda: Specs({}, {}, {}))
+
+
+class RowKind(Kind[LoadedRows, State]):
+    """A subclass says how rows are read, which are the features, and how `x` is gathered."""
+
+    roles: Roles
+
+    @abc.abstractmethod
+    def read(self, job: Job, specs: Wanted, state: State | None) -> LoadedRows:
+        """Reads the columns of these specs, and the keys that `columns` lists."""
+
+    @abc.abstractmethod
+    def features(self, rows: LoadedRows, job: Job) -> dict[str, Spec]:
+        """The features of `x`, with a spec inferred from train for each that has none."""
+
+    @abc.abstractmethod
+    def strata(self, rows: LoadedRows) -> np.ndarray | None:
+        """Each row's class, if a hold-out is to give every class its share."""
+
+    def screens(self, rows: LoadedRows, job: Job) -> list[Screen]:
+        """Rules that rows must pass before their specs see them."""
+        return []
+
+    def may_lack(self, split: str, column: str) -> bool:
+        """Whether a source of this split can do without the column."""
+        return split != "train" and column in self.roles.ids and column not in self.roles.wanted
+
+    def columns(self, job: Job, specs: Wanted, state: State | None) -> dict[str, Any]:
+        """What to ask a table's reader for: the `columns`, `optional` ones and their `types`."""
+        needed, sought = feature_set.fields_of(specs)
+        keys = self.roles.ids + (self.roles.groups if job.split == "train" else ())
+        keys = tuple(name for name in dict.fromkeys(keys) if name not in needed)
+        spare = [name for name in (*needed, *keys) if self.may_lack(job.split, name)]
+        spare += [name for name in keys if job.split == "predict" and name not in spare]
+        types = column_types(specs) | (state.column_types if state else {})
+        return {
+            "columns": [name for name in (*needed, *keys) if name not in spare],
+            "optional": [*sought, *spare],
+            "types": {n: types[n] for n in needed if n in types} | id_types(keys, job.sources),
+        }
+
+    def load(self, job: Job, state: State | None) -> LoadedRows:
+        screens: list[Screen]
+        if state is None:
+            rows = self.read(job, self.roles.wanted, None)
+            if rows.chunks.rows:
+                rows = replace(rows, specs=self.roles.bind(self.features(rows, job), rows.chunks))
+            screens = [functools.partial(feature_set.screen, rows.specs.all)]
+        else:
+            specs = state.specs(labelled := job.split != "predict")
+            rows = replace(self.read(job, specs.all, state), specs=specs)
+            screens = [features.screen for features in state.sets(labelled)]
+        screens = [*self.screens(rows, job), *screens, *[self._screen_groups] * bool(job.sizes)]
+        chunks = _screened(rows.chunks, screens, job)
+        job.count_units(chunks.sources() if chunks.rows else np.zeros(0, int))
+        return replace(rows, chunks=chunks)
+
+    def _screen_groups(self, chunk: Chunk, ledger: Ledger) -> Chunk:
+        for name in self.roles.groups:
+            problem = 'the group is missing. Fill it in, or pass on_error="skip".'
+            chunk = chunk.reject(chunk.frame[name].is_null(), name, problem, ledger)
+        return chunk
+
+    def hold_out(self, loaded: LoadedRows, sizes: HoldOut, units: int) -> np.ndarray | None:
+        if not sizes:
+            return None
+        if self.roles.groups:
+            keys = pl.concat([chunk.frame for chunk in loaded.chunks.select(self.roles.groups)])
+            return sizes.by_group(holding_out.groups(keys))
+        strata = self.strata(loaded)
+        return sizes.at_random(units) if strata is None else sizes.stratified(strata)
+
+    def learn(self, loaded: LoadedRows, is_train: np.ndarray | None) -> Json:
+        classes = {name for name, spec in loaded.specs.y.items() if isinstance(spec, Classes)}
+
+        def rows(columns: Sequence[str]) -> Iterator[Chunk]:
+            # A hold-out can take every row of a class, which must have an id all the same.
+            return loaded.chunks.select(columns, None if classes >= set(columns) else is_train)
+
+        parts = vars(loaded.specs).items()
+        return {p: feature_set.FeatureSet.fit(own, rows).state() for p, own in parts} | loaded.form
+
+    def encode(self, loaded: LoadedRows, state: State, job: Job) -> Json | None:
+        labelled, ledger = job.split != "predict", job.reading.ledger
+        for chunk in loaded.chunks:
+            for features in state.sets(labelled):
+                job.part.append(features.encode(chunk, ledger))
+        if ids := [name for name in self.roles.ids if name in loaded.chunks.schema]:
+            untyped = [name for name in ids if loaded.types[name] == "id"]
+            job.part.append_frame(IDS, id_frame(loaded.chunks, ids, untyped))
+        return {"y": cover_classes(state.y, loaded.chunks.select, ledger)} if labelled else None
+
+    def predict(self, model: Any, request: Request, state: State) -> pl.DataFrame:
+        outputs = request.outputs(model)
+        return prediction_frame(request.ids(), outputs, list(state.y.specs), state.decode)
+
+    def class_names(self, state: State) -> Mapping[str | None, Sequence[str]]:
+        return {
+            name if state.labels_by_name else None: encoder.class_names
+            for name, encoder in state.y.encoders.items()
+            if isinstance(encoder, ClassEncoder)
+        }
+
+
+def _screened(chunks: Spool, screens: Sequence[Screen], job: Job) -> Spool:
+    def screen(chunk: Chunk) -> Chunk:
+        for each in screens:
+            chunk = each(chunk, job.reading.ledger)
+        return chunk
+
+    if job.reading.ledger.skip_faults:
+        return Spool(filter(len, map(screen, chunks)), job.reading.scratch)
+    for chunk in chunks:  # It raises or drops nothing, so there is no need for a second copy.
+        screen(chunk)
+    return chunks

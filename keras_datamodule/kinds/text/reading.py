@@ -1,0 +1,99 @@
+"""Reads text from tables and from plain files with a text on each line."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from keras_datamodule.errors import DataError, NoSuchColumnError, quote
+from keras_datamodule.kind import Job
+from keras_datamodule.readers.files.access import file_size, read_head, unpacked_name
+from keras_datamodule.readers.files.sources import LineFiles, Source
+from keras_datamodule.readers.matching import fold
+from keras_datamodule.readers.tables import Table
+
+_TABLE_SUFFIXES = {".csv", ".tsv", ".psv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx"}
+
+
+@dataclasses.dataclass(frozen=True)
+class LineRule:
+    """Which files are tables. It goes by their names, since prose with commas looks like one.
+
+    Attributes:
+        column: The text column, if a source needs no other, so that bare lines will do.
+        table_suffixes: Those that mean a table beside the usual ones. None means all.
+    """
+
+    column: str | None
+    table_suffixes: Collection[str] | None = ()
+
+    def is_table(self, path: str) -> bool:
+        """Whether the file is named as a table."""
+        more = self.table_suffixes
+        return more is None or suffix_of(path) in {*_TABLE_SUFFIXES, *more}
+
+    def column_of(self, path: str) -> str | None:
+        """The column that this file's lines are, or None if it is read as a table."""
+        return None if self.is_table(path) else self.column
+
+
+def read_texts(job: Job, rule: LineRule, **wanted: Any) -> Table:
+    """`job.read_table`, for sources that may also be plain line files."""
+    if not job.reads_by_hook:
+        job = dataclasses.replace(job, sources=[_lined(source, rule) for source in job.sources])
+    try:
+        table = job.read_table(others=False, **wanted)
+    except NoSuchColumnError as error:
+        if all(rule.is_table(path) for source in job.sources for path in source.files):
+            raise
+        pairs = ", ".join(f"{quote(column)}: FILE" for column in wanted["columns"])
+        hint = f"For files of one value per line, pass a dict: {{{pairs}}}."
+        raise DataError(f"{error} {hint}") from error
+    for path in (path for source in job.sources if not source.files for path in source.paths):
+        if file_size(path) < 1024 and not read_head(path, 1):
+            job.reading.ledger.fault(DataError(f"{path}: the file is empty. Fill or remove it."))
+    return table
+
+
+def report_unused(job: Job, named: Iterable[str], remedy: str) -> None:
+    """A table may have columns to spare, but nobody lists a file that they don't want read."""
+    if job.split == "predict":  # It may well be the dict that was trained on.
+        return
+    known = set(map(fold, named))
+    dicts = [source.data for source in job.sources if isinstance(source.data, dict)]
+    unused = {
+        str(key): isinstance(column, LineFiles) or key == "weight"
+        for columns in dicts
+        for key, column in columns.items()
+        if fold(str(key)) not in known
+    }
+    if unused:
+        job.reading.ledger.detected["left out, as no argument names them"] = list(unused)
+    if meant := [key for key, is_meant in unused.items() if is_meant]:
+        warnings.warn(
+            f"Left out {', '.join(map(quote, meant))} of `{job.split}`, which no argument "
+            f"names. {remedy}",
+            stacklevel=2,
+        )
+
+
+def _lined(source: Source, rule: LineRule) -> Source:
+    """Gives bare lines, or a bare array of strings, the name of the text column."""
+    if len(getattr(source.data, "shape", ())) == 1:
+        column = rule.column
+        return dataclasses.replace(source, data={column: source.data}) if column else source
+    columns = {rule.column_of(path): path for path in source.files}
+    if len(columns) > 1:
+        raise DataError(
+            f"`{source.name}` holds both tables ({columns.pop(None)}) and plain text "
+            f"({columns.popitem()[1]}). Give it files of one kind."
+        )
+    if not (column := next(iter(columns), None)):
+        return source
+    return Source(source.name, data={column: LineFiles(source.files)}, index=source.index)
+
+
+def suffix_of(path: str) -> str:
+    """The suffix that tells a file's format: ".csv" for "a.CSV.gz"."""
+    return os.path.splitext(unpacked_name(path))[1].lower()

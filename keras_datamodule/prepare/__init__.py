@@ -1,0 +1,1 @@
+"""Runs a kind of data: read, split, learn, encode and cache."""

@@ -1,0 +1,51 @@
+"""Runs a kind's steps in order, to write one source into a store."""
+
+import dataclasses
+
+import numpy as np
+
+from keras_datamodule import progress
+from keras_datamodule.engine.plan.split import SPLITS, TRAIN
+from keras_datamodule.engine.store.columns import PartWriter
+from keras_datamodule.kind import Ids, Job, Kind, Part
+from keras_datamodule.kind.job import MARKS, no_examples
+from keras_datamodule.prepare.learnt import Learnt
+
+_PIECE = 1 << 22
+
+
+def write_part(kind: Kind, job: Job, learnt: Learnt | None, size: int) -> Learnt:
+    """Loads and encodes a source of `size` bytes. It learns from it if `learnt` is None."""
+    with progress.stage(f"Reading {job.split}", size or None):
+        loaded = kind.load(job, learnt and learnt.state)
+    if "units" not in job.part.info:
+        raise TypeError(f"{type(kind).__name__}.load must call `job.count_units`.")
+    for source, units in zip(job.sources, job.part.info["units"], strict=True):
+        if not units:
+            raise no_examples(source, job.reading.ledger)
+    with progress.stage(f"Encoding {job.split}"):
+        splits = None
+        if job.split == "train":
+            splits = kind.hold_out(loaded, job.sizes, sum(job.part.info["units"]))
+        if splits is not None:
+            _write_units(splits, job.part)
+        if learnt is None:
+            own = kind.learn(loaded, None if splits is None else splits == TRAIN)
+            marks = job.part.info.get(MARKS)
+            learnt = Learnt.of(kind, {MARKS: marks} | own if marks else own)
+        entries = kind.encode(loaded, learnt.state, job)
+    job.part.info["ledger"] = dataclasses.asdict(job.reading.ledger)
+    return learnt if job.split == "predict" else learnt.amended(kind, entries)
+
+
+def _write_units(splits: np.ndarray, part: PartWriter) -> None:
+    for code in np.flatnonzero([(splits == code).any() for code in range(len(SPLITS))]):
+        for start in range(0, len(splits), _PIECE):
+            units = start + np.flatnonzero(splits[start : start + _PIECE] == code)
+            part.append({f"units of {SPLITS[code]}": units})
+
+
+def units_by_split(source: str, part: Part) -> dict[str, Ids]:
+    """The units of each split that a stored source holds."""
+    held = {split: part[f"units of {split}"] for split in SPLITS if f"units of {split}" in part}
+    return held or {source: range(sum(part.info["units"]))}

@@ -1,0 +1,32 @@
+"""Writes a file whole or not at all, so that a crash never costs the one that was there."""
+
+import contextlib
+import io
+import os
+import uuid
+from collections.abc import Iterator
+from typing import IO
+
+import tensorflow as tf
+from boltons.fileutils import atomic_save
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str], draft: str | None = None) -> Iterator[IO[bytes]]:
+    """Yields a file that takes the place of `path` once the block has ended well.
+
+    `draft` names the file until then. With one writer, a fixed name keeps kills from leaving many.
+    """
+    path, draft = os.fspath(path), draft or f".{uuid.uuid4().hex}.tmp"
+    try:
+        tf.io.gfile.makedirs(folder := os.path.dirname(path) or ".")
+        if "://" not in path:
+            with atomic_save(path, part_file=draft, overwrite_part=True) as file:
+                yield file
+            return
+        yield (content := io.BytesIO())  # A remote file can't seek, which an archive needs.
+        with tf.io.gfile.GFile(os.path.join(folder, draft), "wb") as remote:
+            remote.write(content.getvalue())
+        tf.io.gfile.rename(os.path.join(folder, draft), path, overwrite=True)
+    except tf.errors.OpError as error:
+        raise OSError(error.message) from error
