@@ -26,7 +26,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_datamodule.engine.tfdata.fast_datasets import FastIterating
+from keras_datamodule.compat.datasets import fast_iterating
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def fit_row(
     else:
         constant = data.train_dataset().cache()
         drain(constant, 0)
-    constant = FastIterating(constant)  # As ours is. On JAX, Keras loops over it in Python.
+    constant = fast_iterating(constant)  # As ours is. On JAX, Keras loops over it in Python.
 
     def fit(dataset: tf.data.Dataset) -> int:
         model.fit(dataset, epochs=2, shuffle=False, verbose=0)

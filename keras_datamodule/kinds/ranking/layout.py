@@ -123,7 +123,7 @@ class ListLayout:
             types=dict(types),
             settled=True,
         )
-        settled._check_names(next(chunks.select([])).where(0))
+        settled.check_names(next(chunks.select([])).where(0))
         return settled
 
     def state(self) -> dict[str, Any]:
@@ -169,7 +169,8 @@ class ListLayout:
             for name, spec in specs.items()
         }
 
-    def _check_names(self, where: str) -> None:
+    def check_names(self, where: str) -> None:
+        """Refuses a layout with no features, or with one whose name the batch needs."""
         if not self.features:
             raise DataError(f"{where}: the documents have no features. Name them in `features`.")
         names = [MASK, *self.document_specs(), *self.context_specs()]

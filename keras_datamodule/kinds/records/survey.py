@@ -80,7 +80,7 @@ class Surveyor:
         for path in source.files:
             for first, _, records in trial.runs(path):
                 records = records[:_PROBE]
-                list(trial._refused(path, first, records))
+                list(trial.refused(path, first, records))
                 return sum(map(len, records)) // len(records) + 1
         raise no_examples(source, trial.reading.ledger)
 
@@ -94,7 +94,7 @@ class Surveyor:
             if not parts or first != parts[-1].first + (parts[-1].count or 0):
                 bad = []
                 parts.append(replace(whole, first=first, offset=offset, to_end=False, bad=bad))
-            numbers = list(self._refused(whole.path, first, records))
+            numbers = list(self.refused(whole.path, first, records))
             bad += numbers
             parts[-1] = replace(parts[-1], count=first + len(records) - parts[-1].first)
             good, refused = good + len(records) - len(numbers), refused + len(numbers)
@@ -123,7 +123,7 @@ class Surveyor:
         ledger = Ledger(self.reading.ledger.skip_faults)
         return replace(self, reading=replace(self.reading, ledger=ledger))
 
-    def _refused(self, path: str, first: int, records: list[bytes]) -> Iterator[int]:
+    def refused(self, path: str, first: int, records: list[bytes]) -> Iterator[int]:
         """Finds, by halving, the numbers of the records that `parse` refuses."""
         if self.parse is None:
             return
@@ -131,8 +131,8 @@ class Surveyor:
             self.parse(tf.constant(np.array(records, object), tf.string))
         except PARSE_ERRORS as error:
             if half := len(records) // 2:
-                yield from self._refused(path, first, records[:half])
-                yield from self._refused(path, first + half, records[half:])
+                yield from self.refused(path, first, records[:half])
+                yield from self.refused(path, first + half, records[half:])
             else:
                 self._fault(path, first, "the record cannot be parsed", error)
                 yield first

@@ -100,7 +100,7 @@ class TimeFormat:
             found = replace(found, packed_clock=True)
 
         def columns_of_cells() -> Iterable[tuple[Chunk, pl.Series]]:
-            return ((chunk, found._cells(chunk, columns)) for chunk in chunks.select(columns))
+            return ((chunk, found._cells(chunk, columns)) for chunk in chunks.select(columns))  # noqa: SLF001
 
         first, cells = next(iter(columns_of_cells()))
         if isinstance(cells.dtype, pl.Datetime):
@@ -120,7 +120,7 @@ class TimeFormat:
                 f"{quote(cells[0])} is a plain number, but the training data has dates. Write "
                 "times as the training data does.",
             )
-        return found._with_clock(cells)
+        return found._with_clock(cells)  # noqa: SLF001
 
     def _with_clock(self, cells: pl.Series) -> Self:
         if not self.is_dated:
@@ -197,7 +197,7 @@ class TimeFormat:
         ):  # A year, not a moment of 1970.
             attempts.reverse()
         for reader, cell in attempts if self.is_dated else attempts[:1]:
-            wall, offset, _ = reader._parse(cell).row(0)
+            wall, offset, _ = reader._parse(cell).row(0)  # noqa: SLF001
             if wall is not None:
                 offsets = None if offset is None else np.array([offset], np.int32)
                 return Times(np.array([wall - (offset or 0) * SECOND]), offsets)

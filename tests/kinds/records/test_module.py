@@ -485,7 +485,7 @@ def test_predictions_of_a_scaled_label_are_in_its_own_units():
 
 def test_a_sample_of_raw_bytes_is_sized_by_their_content():
     data = kdm.RecordDataModule({"image": [b"x" * (2 << 20)] * 40}, features={"image": kdm.Raw()})
-    assert len(samples(data.prepare())["train"]["x[image]"]) == 32
+    assert len(samples(Core(data))["train"]["x[image]"]) == 32
 
 
 def test_a_plot_names_the_classes_and_categories():
