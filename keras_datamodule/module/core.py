@@ -21,7 +21,7 @@ from keras_datamodule.engine.tfdata.sharding import refuse_second_sharding
 from keras_datamodule.kind import Kind
 from keras_datamodule.kind.arrays.kind import ArrayKind
 from keras_datamodule.ledger import BAD_RECORDS
-from keras_datamodule.module import inputs, serialization, text_tables
+from keras_datamodule.module import fingerprint, inputs, text_tables
 from keras_datamodule.module.held import held_by
 from keras_datamodule.module.watching import is_ours, watching
 from keras_datamodule.prepare.learnt import Learnt
@@ -31,12 +31,6 @@ from keras_datamodule.readers.files.sources import Mixture, Source
 
 MakeFeed = Callable[[Batching, Sampling], Feed]
 
-# Arguments of every module that don't change what is stored.
-_VIEW_ARGUMENTS = (
-    *("batch_size", "eval_batch_size", "drop_remainder", "batch_shift", "max_examples"),
-    *("shuffle", "shuffle_block", "seed", "keep_rate", "num_shards", "shard_index"),
-    *("transforms", "augment", "class_weight", "prefetch", "num_parallel_calls", "cache_dir"),
-)
 _CHUNK_HOOKS = ("learn_from_train", "encode_chunk")
 _log = logging.getLogger("keras_datamodule")
 
@@ -85,34 +79,15 @@ class Core:
         """Whether the constructor was given a source for the split."""
         return self.held.sources[split] is not None
 
-    def settings_in(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments that aren't sources, under whatever name a subclass takes those."""
-        sources = [source for source in self.held.sources.values() if source is not None]
-        return {
-            name: value
-            for name, value in arguments.items()
-            if name not in self.held.sources and not any(value is source for source in sources)
-        }
-
     def recipe(self) -> Recipe:
         """What preparing needs to know."""
         module, held = self.module, self.held
+        settings = functools.partial(fingerprint.store_settings, module, self.kind)
         return Recipe(
-            *(self.kind, type(module), self._store_settings, self.override("read"), held.sizes),
+            *(self.kind, type(module), settings, self.override("read"), held.sizes),
             *(held.table_options, module.limits, module.on_error),
             *(module.max_examples, module.cache_dir),
         )
-
-    def _store_settings(self) -> dict[str, Any]:
-        ignored, learnt = {*_VIEW_ARGUMENTS, *self.kind.view_arguments}, self.held.learnt
-        calls = [self.settings_in(call).items() for call in self.held.calls]
-        settings = {
-            "calls": [{n: v for n, v in call if n not in ignored} for call in calls],
-            "version": self.module.version,
-            "learnt": learnt and learnt.stored,
-            "files": [] if learnt else self.kind.setting_files(),
-        }
-        return serialization.serialize(settings)
 
     # Preparing.
 

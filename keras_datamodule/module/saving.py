@@ -6,6 +6,7 @@ from typing import Any
 
 from keras_datamodule.module.arguments import import_name, own_parameters
 from keras_datamodule.module.core import Core
+from keras_datamodule.module.fingerprint import settings_in
 from keras_datamodule.module.serialization import (
     name_of,
     serialize,
@@ -25,7 +26,7 @@ OUR_PREFIX = "keras_datamodule>"
 def config_of(core: Core, keep_data: bool) -> dict[str, Any]:
     """The arguments of the outermost constructor, serialised."""
     arguments = core.held.calls[0]
-    settings, own = core.settings_in(arguments), own_parameters(type(core.module))
+    settings, own = settings_in(core.held, arguments), own_parameters(type(core.module))
     config = {}
     for name, value in arguments.items():
         if name in own and (name in settings or isinstance(value, os.PathLike)):

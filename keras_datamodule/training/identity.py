@@ -9,6 +9,7 @@ from typing import Any
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.module.core import Core
+from keras_datamodule.module.fingerprint import settings_in
 from keras_datamodule.module.serialization import name_of, serialize
 from keras_datamodule.prepare.identity import REVISION
 from keras_datamodule.prepare.stored import Stored
@@ -27,7 +28,7 @@ _LONGEST = 200
 
 def identify(core: Core) -> dict[str, Any]:
     """The module's settings and the checksums of its data, as JSON. It holds no path."""
-    settings = {n: v for call in core.held.calls for n, v in core.settings_in(call).items()}
+    settings = {n: v for call in core.held.calls for n, v in settings_in(core.held, call).items()}
     found = {name: _portable(serialize(v)) for name, v in settings.items() if name not in _FREE}
     sampling = core.sampling("train")
     found |= {
