@@ -1,13 +1,17 @@
 """The README, docs/ and the notebooks run, and the reference leaves nothing out."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
+import keras
 import nbclient
 import nbformat
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import keras_datamodule as kdm
 from keras_datamodule.module.arguments import parameters_of
@@ -55,7 +59,31 @@ def test_the_manual_has_every_public_name_and_argument():
     )
     classes = [found for name in kdm.__all__ if isinstance(found := getattr(kdm, name), type)]
     ours = [cls for cls in classes if not issubclass(cls, Exception | tuple)]
+    ours = set(ours) - {kdm.Examples, kdm.Ragged, kdm.Report}  # Their docstrings have the fields.
     assert {
         *kdm.__all__,
         *(name for cls in ours for name in parameters_of(cls)),
     } - in_tables == set()
+
+
+@pytest.mark.slow
+def test_the_manuals_module_learns_real_digits_and_predicts_alike_in_a_new_process(
+    data_dir, tmp_path
+):
+    first, digits = samples(ROOT / "docs" / "subclassing.md")[:2]
+    program = first.partition("class Houses")[0] + digits
+    namespace, folder = {"__name__": "sample"}, data_dir / "audio" / "digits"
+    exec(program, namespace)
+    keras.utils.set_random_seed(0)
+    model, data = namespace["train_on_digits"](folder)
+    frame = kdm.predict(model, data, folder / "test")
+    assert (frame["id"].str.head(1) == frame["prediction"].str.tail(1)).mean() >= 0.7
+    kdm.testing.check_datamodule(data)
+
+    data.save(tmp_path / "module")
+    model.save(tmp_path / "model.keras")
+    program += f"""
+model, data = keras.saving.load_model("model.keras"), kdm.load("module", {{"Digits": Digits}})
+kdm.predict(model, data, {str(folder / "test")!r}).write_parquet("again.parquet")"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert_frame_equal(pl.read_parquet(tmp_path / "again.parquet"), frame)

@@ -1,0 +1,61 @@
+"""A kind is an object apart from the module, and every kind's outputs are named alike."""
+
+import numpy as np
+import pytest
+
+import keras_datamodule as kdm
+from tests.kind.test_arrays import Fixed
+
+ROWS = {"text": ["a b", "c"], "prediction": ["p", "q"], "label": ["no", "yes"], "query": [1, 1]}
+SCORES = np.array([[0.25, 0.75], [1, 0]], "float32")
+
+
+@pytest.mark.parametrize(
+    ("base", "source"),
+    [
+        (kdm.DataModule, {"x": np.arange(8.0)}),
+        (kdm.RecordDataModule, {"a": np.arange(8.0)}),
+        (kdm.TextDataModule, ROWS),
+        (kdm.RankingDataModule, {"query": [1, 1], "a": [1, 2], "label": [0, 1]}),
+    ],
+)
+def test_a_subclass_may_call_its_helpers_anything(base, source):
+    assert [name for name in dir(base(source)) if name[0] == "_" and "__" not in name] == []
+    names = ("_load", "_encode", "_open", "_find", "_report", "_prepared", "kind", "state")
+    own = type("Own", (base,), dict.fromkeys(names, lambda self: 1 / 0))
+    assert own(source).describe().splits == base(source).describe().splits
+
+
+@pytest.mark.parametrize("cls", [kdm.RecordDataModule, kdm.TextDataModule])
+@pytest.mark.parametrize("outputs", [SCORES, [SCORES], {"label": SCORES}])
+def test_an_id_called_prediction_is_kept_beside_outputs_of_any_layout(cls, outputs):
+    frame = kdm.predict(Fixed(outputs), cls(ROWS, label="label", id="prediction"), ROWS)
+    assert frame.columns == ["input_prediction", "prediction", "probability"]
+    assert frame.rows() == [("p", "yes", 0.75), ("q", "no", 1)]
+
+
+def test_a_built_in_module_says_when_a_hook_is_bypassed():
+    class Own(kdm.RecordDataModule):
+        def read(self, path):
+            yield from super().read(path)
+
+        def encode_chunk(self, chunk, learnt):
+            return chunk
+
+    with pytest.warns(UserWarning) as caught:
+        Own({"a": [1.0]}).prepare()
+    messages = "".join(str(warning.message) for warning in caught)
+    assert "doesn't pass through your `read`" in messages
+    assert "`encode_chunk` is never called" in messages
+
+
+def test_a_kind_that_counts_no_units_is_told_so():
+    class Forgetful(kdm.Kind):
+        load = encode = examples = lambda *_: None
+
+    class Own(kdm.DataModule):
+        def make_kind(self):
+            return Forgetful()
+
+    with pytest.raises(TypeError, match="Forgetful.load must call `job.count_units`"):
+        Own({"a": [1]}).prepare()
