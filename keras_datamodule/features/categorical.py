@@ -126,6 +126,10 @@ class CategoricalEncoder(Encoder):
         missing = keys.is_null().to_numpy()
         if not self.spec.hash_buckets:
             ledger.count(f"unknown values in {quote(self.name)}", (ids[~missing] == UNKNOWN).sum())
+            if not column.values.dtype.is_numeric():
+                # Whoever lists two spellings in a vocabulary means both.
+                doubtful = keys.filter(ids == UNKNOWN) if self.spec.vocabulary else keys
+                self.vocabulary.count_lookalikes(self.name, doubtful, ledger)
         ids[missing] = self.fill
         rows = column.arrange(ids, self.spec.shape or (), self.fill)
         return {"ids": cells.finish_rows(self.name, rows, missing, self.max_length, ledger)}
@@ -201,7 +205,12 @@ def _checked_vocabulary(vocabulary: Any) -> tuple[str, ...] | str | None:
     if not keys or "" in keys:
         what = "at least one value, and no empty one (a missing value has id 0)"
         raise ValueError(checks.expected("vocabulary", what, list(keys[:10])))
-    key, count = Counter(keys).most_common(1)[0]
-    if count > 1:
-        raise ValueError(f"Expected `vocabulary` to list each value once. It repeats {quote(key)}.")
+    check_distinct(keys)
     return keys
+
+
+def check_distinct(vocabulary: Sequence[str]) -> None:
+    """Refuses a `vocabulary` argument that lists a value twice, and names the value."""
+    key, count = Counter(vocabulary).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"Expected `vocabulary` to have no duplicate. It repeats {quote(key)}.")

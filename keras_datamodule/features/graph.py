@@ -89,7 +89,9 @@ def _numbers(encoder: NumericEncoder, values: tf.Tensor, absent: tf.Tensor | Non
     if scaler.method == "log1p":
         return tf.cast(tf.sign(exact) * tf.math.log1p(tf.abs(exact)), spec.dtype)
     # A plain `/` by a constant is optimised into a multiplication, which rounds differently.
-    return tf.cast(tf.math.divide_no_nan(exact - scaler.center, scaler.spread), spec.dtype)
+    scaled = tf.cast(tf.math.divide_no_nan(exact - scaler.center, scaler.spread), spec.dtype)
+    _refuse(tf.math.is_inf(scaled), name, f"once scaled, a value doesn't fit {spec.dtype}.")
+    return scaled
 
 
 @_mirror.register

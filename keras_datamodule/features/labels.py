@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ from keras_datamodule.features.spec import Columns, Encoder, Spec
 from keras_datamodule.features.vocabulary import Counts, Vocabulary
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.types import precision
 
 _MOST_CLASSES = 100_000
 _MISSING = 'the {} is missing. Fill it in, or pass on_error="skip" to leave such rows out.'
@@ -95,7 +97,11 @@ def cover_classes(labels: FeatureSet, rows: Pass, ledger: Ledger) -> list[dict[s
     """
     encoders = {name: copy.copy(encoder) for name, encoder in labels.encoders.items()}
     for name, encoder in encoders.items():
-        if not (isinstance(encoder, TargetEncoder) and encoder.num_classes):
+        if not isinstance(encoder, TargetEncoder):
+            continue
+        if not encoder.num_classes:
+            if encoder.spec.size == 1 and not encoder.scaler:
+                _count_stray_negatives(name, rows([name]), ledger)
             continue
         for chunk in rows([name]):
             ids = _class_ids(chunk.frame[name].drop_nulls())
@@ -104,6 +110,23 @@ def cover_classes(labels: FeatureSet, rows: Pass, ledger: Ledger) -> list[dict[s
             greatest = ids.max(initial=0, where=ids < _MOST_CLASSES)
             encoder.num_classes = max(encoder.num_classes, int(greatest) + 1)
     return FeatureSet(labels.specs, encoders).state()
+
+
+def _count_stray_negatives(name: str, chunks: Iterable[Chunk], ledger: Ledger) -> None:
+    """Finds the -1 that marks an unlabelled row among 0, 1, 2. An even -1, 0, 1 is a scale."""
+    seen: Counter[float] = Counter()
+    for chunk in chunks:
+        values = Cells.of(chunk.frame[name]).values.cast(pl.Float64, strict=False).drop_nulls()
+        if ((values != values.floor()) | (values >= _MOST_CLASSES)).any():
+            return
+        seen.update(dict(values.alias("label").value_counts().rows()))
+        if sum(label < 0 for label in seen) > 1:
+            return
+    lowest = min(seen, default=0)
+    is_rare = 2 * len(seen) * seen[lowest] < seen.total()
+    if lowest < 0 and len(seen) > 2 and (is_rare or len(seen) > 3):
+        note = f"labels of {quote(name)} that are {lowest:.0f}, while all others could be class ids"
+        ledger.count(note, seen[lowest])
 
 
 def _class_ids(labels: pl.Series) -> np.ndarray:
@@ -123,7 +146,8 @@ class Weight(Numeric):
             missing = rows_missing(chunk.frame[name])
             chunk = chunk.reject(missing, name, _MISSING.format("weight"), ledger)
         column = Cells.of(chunk.frame[name])
-        negative = column.values.cast(pl.Float64, strict=False).to_numpy() < 0
+        weights = column.values.cast(pl.Float64, strict=False).fill_nan(0).fill_null(0)
+        negative = precision.bad_weights(weights.to_numpy())  # The other faults are ruled out.
         problem = "is a negative weight. Make it 0 or more."
         return cells.reject_values(name, column, negative, problem, chunk, ledger)
 
@@ -148,7 +172,8 @@ class Classes(Spec):
         missing = column.rows_with(keys_of(column.values).is_null().to_numpy())
         if not self.several:
             missing |= column.lengths == 0
-        chunk = chunk.reject(missing, name, _MISSING.format("label"), ledger)
+        problem = _MISSING.format("label") + ' If a class is called "NA", pass na_values=[].'
+        chunk = chunk.reject(missing, name, problem, ledger)
         return ClassEncoder(name, self, self.names).screen(chunk, ledger) if self.names else chunk
 
     def fit(self, name: str, chunks: Iterable[Chunk]) -> "ClassEncoder":
@@ -194,9 +219,12 @@ class ClassEncoder(Encoder):
 
     def encode(self, chunk: Chunk, ledger: Ledger) -> Columns:
         column = Cells.of(chunk.frame[self.name])
-        ids = self.vocabulary.lookup(keys_of(column.values), -1)
+        keys = keys_of(column.values)
+        ids = self.vocabulary.lookup(keys, -1)
         if (ids < 0).any():  # The row is counted and split by now, so it can't be skipped.
             self.screen(chunk, Ledger())
+        if not self.spec.names:
+            self.vocabulary.count_lookalikes(self.name, keys, ledger)
         return {"ids": Ragged.from_lengths(ids, column.lengths) if self.spec.several else ids}
 
     def gather(self, columns: Columns, rows: np.ndarray, width: int | None) -> np.ndarray:

@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule import checks
+from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.store.columns import Column
 from keras_datamodule.errors import quote
 from keras_datamodule.features import cells, scalers
 from keras_datamodule.features.cells import Cells, Shape
@@ -16,6 +18,7 @@ from keras_datamodule.features.scalers import Scaler, Statistics
 from keras_datamodule.features.spec import Columns, Encoder, Spec
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.types import precision
 
 DTYPES = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
 
@@ -128,15 +131,36 @@ class NumericEncoder(Encoder):
         scaler = Scaler.from_state(state["scaler"]) if state["scaler"] else None
         return cls(name, spec, np.array(state["mean"], np.float64), scaler)
 
+    def screen(self, chunk: Chunk, ledger: Ledger) -> Chunk:
+        if not (self.scaler and ledger.skip_faults):  # `encode` raises the same error.
+            return chunk
+        return self._reject_infinite(self._rows(chunk, Ledger())[0], chunk, ledger)
+
     def encode(self, chunk: Chunk, ledger: Ledger) -> Columns:
+        rows, missing = self._rows(chunk, ledger)
+        if self.scaler:  # The row is counted and split by now, so it can't be skipped.
+            self._reject_infinite(rows, chunk, Ledger())
+        return {"values": cells.finish_rows(self.name, rows, missing, self.max_length, ledger)}
+
+    def _reject_infinite(self, rows: Column, chunk: Chunk, ledger: Ledger) -> Chunk:
+        values = rows.values if isinstance(rows, Ragged) else rows
+        if not (infinite := np.isinf(values)).any():
+            return chunk
+        bad = infinite.reshape(len(values), -1).any(axis=1)
+        if isinstance(rows, Ragged):
+            bad = Cells(pl.Series(), rows.lengths).rows_with(bad)
+        problem = f"once scaled, {precision.too_large(self.spec.dtype)}"
+        return chunk.reject(bad, self.name, problem, ledger)
+
+    def _rows(self, chunk: Chunk, ledger: Ledger) -> tuple[Column, np.ndarray]:
+        """The encoded rows, and which of the source's values were missing."""
         spec = self.spec
         column = Cells.of(chunk.frame[self.name])
         values, missing = (a.reshape(-1, spec.size) for a in _unmask(_as_numbers(column.values)))
         if missing.any():
             values = np.where(missing, self.fill, values)
-        absent = self._finish(self.fill[None]).reshape(cells.fixed_axes(spec.shape))
-        rows = column.arrange(self._finish(values), spec.shape, absent)
-        return {"values": cells.finish_rows(self.name, rows, missing, self.max_length, ledger)}
+        absent = self._finish(self.fill[None], Ledger()).reshape(cells.fixed_axes(spec.shape))
+        return column.arrange(self._finish(values, ledger), spec.shape, absent), missing
 
     def invert(self, values: np.ndarray) -> np.ndarray:
         """Returns a batch's values to the source's units."""
@@ -152,9 +176,10 @@ class NumericEncoder(Encoder):
         scale = f", {self.spec.scale} scaling" if self.spec.scale else ""
         return f"{self.spec.dtype}{shape}, mean {self.mean.mean():.4g}{scale}"
 
-    def _finish(self, values: np.ndarray) -> np.ndarray:
-        scaled = values if self.scaler is None else self.scaler.apply(values)
-        return scaled.astype(self.spec.dtype, copy=False)
+    def _finish(self, values: np.ndarray, ledger: Ledger) -> np.ndarray:
+        if self.scaler:
+            values = self.scaler.apply(precision.narrow(values, np.float64, self.name, ledger))
+        return precision.narrow(values, self.spec.dtype, self.name, ledger)
 
 
 def fit_scalars(specs: Mapping[str, Numeric], chunks: Iterable[Chunk]) -> dict[str, NumericEncoder]:

@@ -1,6 +1,7 @@
 """Sparse vectors, given as a list of indices and a list of values."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +15,10 @@ from keras_datamodule.errors import DataError, quote
 from keras_datamodule.features import cells
 from keras_datamodule.features.cells import Cells
 from keras_datamodule.features.numeric import Numeric
-from keras_datamodule.features.spec import Columns, Encoder, Spec
+from keras_datamodule.features.spec import Columns, Encoder, Spec, padded_width
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.types import precision
 
 LAYOUTS = ("sparse", "padded", "dense")
 
@@ -124,7 +126,13 @@ class SparseEncoder(Encoder):
         indices, values = indices[order], np.nan_to_num(values[order])
         firsts = np.flatnonzero(np.diff(indices, prepend=-1) | np.diff(rows, prepend=-1))
         lengths = np.bincount(rows[firsts], minlength=len(chunk))
-        sums = np.add.reduceat(values, firsts).astype(np.float32)
+        sums = precision.narrow_finite(
+            np.add.reduceat(values, firsts),
+            np.float32,
+            self.name,
+            ledger,
+            lambda at, problem: chunk.error(rows[firsts[at]], self.spec.values, problem),
+        )
         return {
             "indices": Ragged.from_lengths(indices[firsts].astype(self.index_type), lengths),
             "values": Ragged.from_lengths(sums, lengths),
@@ -150,3 +158,26 @@ class SparseEncoder(Encoder):
 
     def summary(self) -> str:
         return f"sparse, size {self.spec.size:,}, {self.spec.layout} layout"
+
+
+def pad_entries(array: SparseArray) -> SparseArray:
+    """Lists some of the zeros too, so that batches have few numbers of entries: 20 become 32.
+
+    JAX compiles a step for each number of entries. The dense array and the order stay the same.
+    """
+    count, (*outer, size) = len(array.values), array.shape
+    wanted = min(int(padded_width(np.array(count))), math.prod(array.shape))
+    if not count or wanted == count:
+        return array
+    # The first `wanted` cells have enough free ones. Columns past those share a number, so that
+    # the numbers can't overflow.
+    size = min(size, wanted)
+    rows = np.ravel_multi_index(tuple(array.indices[:, :-1].T), outer)
+    taken = rows * (size + 1) + np.minimum(array.indices[:, -1], size)
+    row, column = np.divmod(np.arange(wanted), size)
+    first_cells = row * (size + 1) + column
+    free = np.flatnonzero(~np.isin(first_cells, taken))[: wanted - count]
+    places = np.searchsorted(taken, first_cells[free])
+    zeros = np.column_stack([*np.unravel_index(row[free], outer), column[free]])
+    indices = np.insert(array.indices, places, zeros, axis=0)
+    return SparseArray(indices, np.insert(array.values, places, 0), array.shape)

@@ -12,7 +12,8 @@ from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.errors import DataError, quote, suggest
 from keras_datamodule.features import tokenizer_files
-from keras_datamodule.features.categorical import screen_text
+from keras_datamodule.features.categorical import check_distinct, screen_text
+from keras_datamodule.features.cells import leaf_of
 from keras_datamodule.features.spec import Columns, Encoder, Spec
 from keras_datamodule.features.subwords import ALGORITHMS, SentencePieceTokenizer
 from keras_datamodule.features.tokenizer import Markers, Tokenizer
@@ -90,8 +91,9 @@ class Text(Spec):
             return os.fspath(given)
         if not isinstance(given, Sequence) or not all(isinstance(token, str) for token in given):
             raise TypeError(checks.expected("vocabulary", "a file or a list of tokens", given))
-        if not given or len(set(given)) < len(given):
-            raise ValueError(checks.expected("vocabulary", "tokens with no duplicate", given))
+        if not given:
+            raise ValueError(checks.expected("vocabulary", "at least one token", given))
+        check_distinct(given)
         return tuple(given)
 
     @property
@@ -131,6 +133,7 @@ class Text(Spec):
         return tokenizer_files.load_tokenizer(path, lower, line_ends)
 
     def screen(self, name: str, chunk: Chunk, ledger: Ledger) -> Chunk:
+        _refuse_other_types(chunk, name)
         return screen_text(name, chunk, ledger)
 
     def fit(self, name: str, chunks: Iterable[Chunk]) -> "TextEncoder":
@@ -183,7 +186,23 @@ def check_room(max_length: int | None, markers: Markers) -> None:
 
 def texts_of(chunk: Chunk, name: str) -> pl.Series:
     """A column as strings. Records often hold a text as a list of its tokens; missing is empty."""
+    _refuse_other_types(chunk, name)
     column = chunk.frame[name]
     if isinstance(column.dtype, pl.List | pl.Array):
         column = column.cast(pl.List(pl.String)).list.join(" ")
     return column.cast(pl.String).fill_null("")
+
+
+def _refuse_other_types(chunk: Chunk, name: str) -> None:
+    """Polars would print anything, and a model would learn the braces and decimal points."""
+    column = chunk.frame[name]
+    dtype: Any = column.dtype
+    item = dtype.inner if isinstance(dtype, pl.List | pl.Array) else dtype
+    is_text = item in (pl.String, pl.Binary, pl.Categorical, pl.Enum, pl.Null) or item.is_integer()
+    if not is_text and column.count():
+        what = "objects" if leaf_of(dtype) == pl.Struct else str(dtype)
+        problem = (
+            f"the column holds {what}, not text. Name a column of strings, or turn each row into "
+            "a string first."
+        )
+        raise chunk.error(column.is_not_null().arg_true()[0], name, problem)

@@ -1,12 +1,15 @@
 """Counts distinct strings, and maps them to ids."""
 
+import functools
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from keras_datamodule.errors import DataError
+from keras_datamodule.errors import DataError, quote
+from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.reading import Reading
@@ -55,6 +58,40 @@ class Vocabulary:
         """The int32 ids of a String series. A null or an unlisted string gets `unknown`."""
         places = values.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
         return (places + self.first_id).fill_null(unknown).to_numpy(writable=True)
+
+    def count_lookalikes(self, name: str, values: pl.Series, ledger: Ledger) -> None:
+        """Counts the values that are another spelling of a listed one: "north" beside "North"."""
+        odd = values.drop_nulls()
+        odd = odd.filter(odd.cast(self._first_spellings[1], strict=False).is_null())
+        if not len(odd):
+            return
+        found = pl.DataFrame({"odd": odd, "folded": _folded(odd)})
+        pairs = found.join(self._first_spellings[0], "folded", maintain_order="left")
+        if pairs.height:
+            start = f"values kept apart from a near-identical spelling in {quote(name)}"
+            note = next((note for note in ledger.counts if note.startswith(start)), None)
+            ledger.count(note or f"{start}, as {_pair(*pairs['odd', 'value'].row(0))}", len(pairs))
+
+    @functools.cached_property
+    def _first_spellings(self) -> tuple[pl.DataFrame, pl.Enum]:
+        """The first value that has each folded form: as a table by that form, and as a type."""
+        values = pl.Series(self.values, dtype=pl.String)
+        table = pl.DataFrame({"value": values, "folded": _folded(values)})
+        table = table.filter(pl.col("folded").is_first_distinct() & (pl.col("folded") != ""))
+        return table, self._enum if table.height == len(values) else pl.Enum(table["value"])
+
+
+def _folded(values: pl.Series) -> pl.Series:
+    """Without case, Unicode form, spacing or a final stop. "C++" and "A-" keep their signs."""
+    plain = values.str.normalize("NFKC").str.to_lowercase()
+    return plain.str.replace_all(r"[\s\p{Cf}]+", "").str.strip_chars_end(".,;:\u3002")
+
+
+def _pair(one: str, other: str) -> str:
+    """Two spellings for a message, as escapes if they would look the same."""
+    if unicodedata.normalize("NFC", one) == unicodedata.normalize("NFC", other):
+        one, other = ascii(one)[1:-1], ascii(other)[1:-1]
+    return f"{quote(one)} from {quote(other)}"
 
 
 def read_vocabulary(paths: Sequence[str]) -> tuple[str, ...]:

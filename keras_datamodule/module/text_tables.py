@@ -10,6 +10,8 @@ from keras_datamodule.errors import printable
 
 Section = tuple[list[str], list[list[str]]]  # A header and rows.
 
+_MOST_LISTED = 5
+
 
 def as_text(sections: list[Section]) -> str:
     """Lays tables out as plain text. Cells are never taken for markup."""
@@ -43,5 +45,21 @@ def show(value: Any) -> str:
 
 
 def phrase(notes: Mapping[str, Any]) -> str:
-    """{"rows skipped": 3} -> "rows skipped: 3"."""
-    return "; ".join(show([f"{what}: {show(value)}"]) for what, value in notes.items())
+    """{"rows skipped": 3} -> "rows skipped: 3". A count made for many columns is summed up."""
+    alike: dict[str, dict[str, Any]] = {}  # By the words before the column's quoted name.
+    for what, value in notes.items():
+        start, mark, _ = str(what).partition('"')
+        is_count = mark and isinstance(value, int | np.integer)
+        alike.setdefault(start if is_count else str(what), {})[str(what)] = value
+    return "; ".join(printable(_summed(start, counts)) for start, counts in alike.items())
+
+
+def _summed(start: str, counts: Mapping[str, Any]) -> str:
+    if len(counts) <= _MOST_LISTED:
+        return "; ".join(f"{what}: {show(value)}" for what, value in counts.items())
+    commonest = sorted(counts, key=lambda what: -counts[what])[:3]
+    listed = ", ".join(f"{what.removeprefix(start)}: {show(counts[what])}" for what in commonest)
+    return (
+        f"{start}{len(counts):,} columns: {show(sum(counts.values()))} "
+        f"(most in {listed}; describe().splits lists all)"
+    )

@@ -19,10 +19,17 @@ from keras_datamodule.readers.files.access import is_file, unpacked_name
 from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.overlap import parse_ahead
 from keras_datamodule.readers.reading import Reading
+from keras_datamodule.readers.types import precision
 from keras_datamodule.readers.types.columns import as_lists
+
+NO_WEIGHTS = (
+    "Weights are not read from LibSVM. Remove them, or pass the data as a table and name a "
+    "`weight` column."
+)
 
 _RUN_BYTES = 3 << 20  # With less text at a time, Polars's cost for each call shows.
 _SIDE_SUFFIXES = (".query", ".group")  # LightGBM's name and XGBoost's.
+_WEIGHT_SUFFIXES = (".weight",)
 _SIZE = re.compile(r"\s*([0-9]{1,12})(\.0*)?\s*")
 
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -49,37 +56,53 @@ def side_file(path: str) -> str | None:
     return next(filter(is_file, _side_names(path)), None)
 
 
+def weight_file(path: str) -> str | None:
+    """The file beside `path` that holds weights for LightGBM or XGBoost, if there is one."""
+    return next(filter(is_file, _side_names(path, _WEIGHT_SUFFIXES)), None)
+
+
 def data_files(paths: Sequence[str]) -> list[str]:
     """`paths` without the side files of the others, which a folder or a glob matches too."""
-    sides = {name for path in paths for name in _side_names(path)}
+    sides = {
+        name for path in paths for name in _side_names(path, _SIDE_SUFFIXES + _WEIGHT_SUFFIXES)
+    }
     return [path for path in paths if path not in sides]
 
 
-def _side_names(path: str) -> list[str]:
+def _side_names(path: str, suffixes: Sequence[str] = _SIDE_SUFFIXES) -> list[str]:
     stems = dict.fromkeys([path, unpacked_name(path)])
-    names = [stem + suffix for stem in stems for suffix in _SIDE_SUFFIXES]
+    names = [stem + suffix for stem in stems for suffix in suffixes]
     return names + [f"{name}.gz" for name in names]
 
 
-def read_libsvm(paths: Sequence[str], reading: Reading, source: int = 0) -> Iterator[Chunk]:
+def read_libsvm(
+    paths: Sequence[str], reading: Reading, source: int = 0, exact: bool = False
+) -> Iterator[Chunk]:
     """Yields one row for each document.
 
     The columns are `label` (null where a line has none), `query`, `docid` (from a LETOR comment,
     or null), and the lists `indices` and `values`. Indices are as written, ascending and distinct.
     `query` is the text after `qid:`. Lists from side files are numbered from 0, over all `paths`.
+    Values are float32, or float64 if `exact`: scaling needs the digits that rounding would lose.
     """
     ledger = reading.ledger
     lines = filter(len, map(_split_lines, _read_runs(paths, reading, source)))
-    heads = (_parse_labels(chunk, ledger) for chunk in _with_queries(lines, paths, reading))
+    heads = (
+        _parse_labels(chunk, ledger)
+        for chunk in _with_queries(map(_without_weights, lines), paths, reading)
+    )
     # A second thread parses each chunk's pairs, while this one reads and splits the next.
-    parses = parse_ahead(lambda chunk: _pair_columns(chunk.frame["pairs"]), filter(len, heads), 1)
+    parses = parse_ahead(lambda chunk: _pair_columns(chunk, exact), filter(len, heads), 1)
     for chunk, parsed in parses:
         if (pairs := parsed.result()) is None:
             chunk = _reject_malformed(chunk, ledger)
-            pairs = _pair_columns(chunk.frame["pairs"]) if len(chunk) else None
+            pairs = _pair_columns(chunk, exact) if len(chunk) else None
         if len(chunk):
             assert pairs is not None, "Pairs that match the pattern always parse."
-            yield chunk.with_frame(chunk.frame["label", "query", "docid"].hstack(pairs))
+            columns, losses = pairs
+            for what, number in losses.counts.items():
+                ledger.count(what, number)
+            yield chunk.with_frame(chunk.frame["label", "query", "docid"].hstack(columns))
 
 
 def _read_runs(paths: Sequence[str], reading: Reading, source: int) -> Iterator[Chunk]:
@@ -109,6 +132,21 @@ def _split_lines(chunk: Chunk) -> Chunk:
     pairs = data.str.slice(heads["head"].str.len_chars())
     frame = heads.with_columns(chunk.frame["file"], docid=docid, pairs=pairs)
     return chunk.with_frame(frame).filter(data.ne_missing(""))
+
+
+def _without_weights(chunk: Chunk) -> Chunk:
+    """Refuses XGBoost's `2:0.5 1:7.1`, which would pass for a line of pairs with no label.
+
+    What gives it away is a `qid:` after the first pair, or a second index that is no greater.
+    """
+    bare = chunk.filter(chunk.frame["head"] == "")
+    start = r"^(?<first>[0-9.]+):\S+ (?<second>[0-9]+|qid):"
+    first, second = bare.frame["pairs"].str.extract_groups(start).struct.unnest()
+    falls = first.cast(pl.Float64, strict=False) >= second.cast(pl.Float64, strict=False)
+    if (weighted := (second == "qid") | falls).any():
+        problem = f"the line seems to start with label:weight. {NO_WEIGHTS}"
+        raise bare.error(weighted.arg_true()[0], None, problem)
+    return chunk
 
 
 def _with_queries(
@@ -185,15 +223,19 @@ class _SideFiles:
         self._offsets = offsets_of(np.array(sizes, np.int64))
 
 
-def _pair_columns(pairs: pl.Series) -> list[pl.Series] | None:
-    """The columns `indices` and `values`, or None if any pair is malformed."""
-    if (parsed := _parse_pairs(pairs)) is None:
+def _pair_columns(chunk: Chunk, exact: bool) -> tuple[list[pl.Series], Ledger] | None:
+    """The columns `indices` and `values` and what rounding lost, or None for a malformed pair."""
+    if (parsed := _parse_pairs(chunk.frame["pairs"])) is None:
         return None
     indices, values = _in_order(*parsed)
+    losses = Ledger()  # This runs in a second thread, which must leave the source's ledger alone.
+    rounded = precision.narrow(values, np.float32, "features", Ledger() if exact else losses)
+    if not np.isfinite(rounded).all():
+        return None
     # The narrowest type that fits, since indices would be most of what is spooled to disk.
     narrow = indices.values.astype(np.min_scalar_type(indices.values.max(initial=0)))
-    columns = pl.Series("indices", narrow), pl.Series("values", values)
-    return [as_lists(column, indices.lengths).fill_null([]) for column in columns]
+    columns = pl.Series("indices", narrow), pl.Series("values", values if exact else rounded)
+    return [as_lists(column, indices.lengths).fill_null([]) for column in columns], losses
 
 
 def _parse_labels(chunk: Chunk, ledger: Ledger) -> Chunk:
@@ -215,7 +257,7 @@ def _parse_pairs(pairs: pl.Series) -> tuple[Ragged, np.ndarray] | None:
             separator=":",
             eol_char=" ",
             quote_char=None,
-            schema={"index": pl.Int64, "value": pl.Float32},
+            schema={"index": pl.Int64, "value": pl.Float64},
         )
     except pl.exceptions.PolarsError:
         return None

@@ -5,6 +5,7 @@ The layout gives each field's type and the shape of a row, as train's first chun
 the types "bytes" and "class" stand beside NumPy's. Saved modules hold it, so it is a stored format.
 """
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,8 +19,12 @@ from keras_datamodule.errors import quote, suggest
 from keras_datamodule.features.labels import sorted_classes
 from keras_datamodule.features.vocabulary import Vocabulary
 from keras_datamodule.kind.arrays.chunks import BATCH_KEYS, UserChunk, first_value, is_class_label
+from keras_datamodule.ledger import Ledger
+from keras_datamodule.readers.types import precision
 
 Layout = Mapping[str, Any]
+
+_BLOCK_CELLS = 1 << 20
 
 
 class ColumnWriter:
@@ -28,11 +33,18 @@ class ColumnWriter:
     def __init__(self, layout: Layout, classes: Mapping[str, list[str]], labelled: bool) -> None:
         self.layout, self._classes, self._labelled = layout, classes, labelled
         self._labels: dict[str, list[pl.Series]] = {}
+        self._ledger = Ledger()
 
     def write(self, chunk: UserChunk, part: PartWriter) -> None:
         """Checks a whole chunk against the layout, and only then stores it."""
         fields = chunk.fields(self._labelled).items()
-        columns = {n: _column(chunk, n, rows) for n, rows in fields if _key(n) in BATCH_KEYS}
+        for name, rows in fields:
+            if precision.is_masked(rows.values if isinstance(rows, Ragged) else rows):
+                problem = "some values are masked, and a batch has no mask. Fill them in, as with"
+                raise chunk.error(f"{problem} `.filled(0)`, or leave those examples out.", name)
+        columns = {
+            n: _column(chunk, n, rows, self._ledger) for n, rows in fields if _key(n) in BATCH_KEYS
+        }
         layout = self.layout or _layout_of(columns, chunk)
         names = [name for name in layout if self._labelled or _key(name) == "x"]
         if set(names) != set(columns):
@@ -44,6 +56,9 @@ class ColumnWriter:
                 self._labels.setdefault(name, []).append(column)
             else:
                 part.append({name: column})
+                values = column.values if isinstance(column, Ragged) else column
+                # No error, since a model may want them: -inf masks a score, for one.
+                self._ledger.count(f"infinite values in {quote(name)}", _count_infinite(values))
 
     def finish(self, part: PartWriter) -> dict[str, list[str]]:
         """Stores the class ids, and returns the class names of each such label."""
@@ -51,13 +66,17 @@ class ColumnWriter:
         for name, pieces in self._labels.items():
             labels = pl.concat(pieces)
             known = classes.setdefault(name, sorted_classes(labels.unique()))
-            part.append({name: Vocabulary(known).lookup(labels, -1)})
+            vocabulary = Vocabulary(known)
+            part.append({name: vocabulary.lookup(labels, -1)})
+            vocabulary.count_lookalikes(name, labels.cast(pl.String), self._ledger)
+        if notes := self._ledger.counts:
+            warnings.warn("; ".join(f"{what}: {n:,}" for what, n in notes.items()), stacklevel=2)
         return classes
 
     def _conform(self, chunk: UserChunk, name: str, column: Any, wanted: Any) -> Any:
         """Gives a column the first chunk's type, where that changes no value but by rounding."""
         (dtype, shape), (own_dtype, own_shape) = wanted, _form(column)
-        fitted = column if own_dtype == dtype else _cast(column, dtype)
+        fitted = column if own_dtype == dtype else _cast(column, dtype, name, self._ledger)
         if fitted is None or list(own_shape) != list(shape):
             raise chunk.error(
                 f"rows are {own_dtype} of shape {tuple(own_shape)}, but train began with {dtype} "
@@ -114,7 +133,7 @@ def _key(name: str) -> str:
     return name.partition("/")[0]
 
 
-def _column(chunk: UserChunk, name: str, rows: Any) -> Any:
+def _column(chunk: UserChunk, name: str, rows: Any, ledger: Ledger) -> Any:
     """An array, a `Ragged`, a list of bytes or a `Series` of class names."""
     if is_class_label(name, rows):
         return chunk.keys(name, rows)
@@ -135,7 +154,23 @@ def _column(chunk: UserChunk, name: str, rows: Any) -> Any:
             f"{array.shape}. Convert it in `read`; text for a transform goes in as bytes.",
             name,
         )
-    return rows if is_ragged else array.astype(np.float32) if _key(name) == "weight" else array
+    if _key(name) != "weight":
+        return rows if is_ragged else array
+    for place in np.argwhere(precision.bad_weights(array))[:1]:
+        raise chunk.error(
+            f"row {place[0] + 1:,} of the chunk has the weight {array[tuple(place)]}. Make it a "
+            "finite float32 of 0 or more.",
+            name,
+        )
+    return precision.narrow(array, np.float32, name, ledger)
+
+
+def _count_infinite(values: np.ndarray) -> int:
+    if values.dtype.kind != "f":
+        return 0
+    step = max(1, _BLOCK_CELLS // max(1, values[:1].size))  # A chunk may be a huge mapped file.
+    blocks = (values[start : start + step] for start in range(0, len(values), step))
+    return sum(int(np.count_nonzero(np.isinf(block))) for block in blocks)
 
 
 def _layout_of(columns: Mapping[str, Any], chunk: UserChunk) -> Layout:
@@ -154,15 +189,14 @@ def _form(column: Any) -> list[Any]:
     return ["bytes" if isinstance(column, list) else "class", []]
 
 
-def _cast(column: Any, dtype: str) -> Any:
+def _cast(column: Any, dtype: str, name: str, ledger: Ledger) -> Any:
     """The column in another type of numbers, or None if that can't hold its values."""
     if isinstance(column, Ragged):
-        values = _cast(column.values, dtype)
+        values = _cast(column.values, dtype, name, ledger)
         return None if values is None else Ragged(values, column.offsets)
     if not isinstance(column, np.ndarray) or dtype in ("bytes", "class"):
         return None
-    with np.errstate(all="ignore"):
-        cast = column.astype(dtype)
+    cast = precision.narrow(column, dtype, name, ledger)
     if cast.dtype.kind == "f":
         return cast if np.array_equal(np.isfinite(cast), np.isfinite(column)) else None
     return cast if np.array_equal(cast, column) else None

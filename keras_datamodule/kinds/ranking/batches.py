@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from keras_datamodule import checks
-from keras_datamodule.engine.arrays import Batch, Ragged
+from keras_datamodule.engine.arrays import Batch, Ragged, SparseArray
 from keras_datamodule.engine.plan.buckets import Buckets
 from keras_datamodule.engine.plan.examples import Examples, Ids, Selection, as_array
 from keras_datamodule.engine.store.columns import Part, PartWriter
 from keras_datamodule.features.feature_set import FeatureSet
+from keras_datamodule.features.sparse import pad_entries
 from keras_datamodule.kinds.ranking.documents import Documents, floats_of
 from keras_datamodule.kinds.ranking.layout import MASK, ListLayout
 from keras_datamodule.kinds.ranking.lists import members
@@ -70,7 +71,9 @@ class ListStore:
         for chunk in documents.chunks:
             part.append(self.features.encode(chunk, ledger))
             if documents.labelled:
-                labels = np.column_stack([floats_of(chunk, name) for name in self.layout.labels])
+                labels = np.column_stack(
+                    [floats_of(chunk, name, ledger) for name in self.layout.labels]
+                )
                 part.append({LABELS: labels})
                 relevant.append((labels > 0).any(axis=1))
         if documents.labelled:
@@ -80,7 +83,7 @@ class ListStore:
             for chunk in documents.of_queries(columns):
                 part.append(self.context.encode(chunk, ledger))
                 if documents.labelled and weight:
-                    part.append({WEIGHTS: floats_of(chunk, weight)[:, None]})
+                    part.append({WEIGHTS: floats_of(chunk, weight, ledger)[:, None]})
 
     def examples(self, part: Part, split: str, units: Ids, options: ListOptions) -> Examples:
         """The lists of a split."""
@@ -120,6 +123,7 @@ class ListStore:
         self, part: Part, ids: np.ndarray, rows: np.ndarray, widths: dict[str, int]
     ) -> Batch:
         x = self.features.gather(part, rows, widths) | self.context.gather(part, ids, widths)
+        x |= {name: pad_entries(v) for name, v in x.items() if isinstance(v, SparseArray)}
         x[MASK] = rows >= 0
         if LABELS not in part:
             return Batch(x)

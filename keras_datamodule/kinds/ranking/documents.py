@@ -19,6 +19,7 @@ from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
+from keras_datamodule.readers.types import precision
 from keras_datamodule.readers.types.columns import numbers
 
 
@@ -90,9 +91,10 @@ def gather_lists(rows: DocumentRows, reading: Reading, labelled: bool, name: str
     return Documents(chunks, grouped, layout, labelled, rows.key, rows.query, rows.untyped)
 
 
-def floats_of(chunk: Chunk, name: str) -> np.ndarray:
+def floats_of(chunk: Chunk, name: str, ledger: Ledger) -> np.ndarray:
     """A screened column of labels or weights, `[rows]`."""
-    return numbers(chunk, name).reshape(len(chunk))
+    values = numbers(chunk, name, "float64").reshape(len(chunk))
+    return precision.narrow(values, np.float32, name, ledger)
 
 
 def _screen(chunk: Chunk, rows: DocumentRows, labelled: bool, ledger: Ledger) -> Chunk:
@@ -109,7 +111,7 @@ def _screen(chunk: Chunk, rows: DocumentRows, labelled: bool, ledger: Ledger) ->
             "{value} is a negative label, which ranking losses take for padding. Make the labels "
             "0 or more."
         )
-        chunk = chunk.reject(floats_of(chunk, name) < 0, name, problem, ledger)
+        chunk = chunk.reject(floats_of(chunk, name, Ledger()) < 0, name, problem, ledger)
     if labelled and layout.weight:
         chunk = Weight().screen(layout.weight, chunk, ledger)
     specs = layout.specs

@@ -83,6 +83,9 @@ def read(job: Job, layout: ListLayout, format: str | None) -> DocumentRows:
             "numbers its features and the others name them, so give both in the same format."
         )
     if format == "libsvm":
+        for path in (path for source in sources for path in source.files if labelled):
+            if weights := libsvm.weight_file(path):
+                raise DataError(f"{weights}: this holds weights for {path}. {libsvm.NO_WEIGHTS}")
         return _read_libsvm(sources, reading, layout)
     if format == "table":
         untyped = bool(id_types(["query"], sources))
@@ -118,8 +121,12 @@ def _detect(source: Source, reading: Reading, trained_on: str | None) -> str:
 
 def _read_libsvm(sources: Sequence[Source], reading: Reading, layout: ListLayout) -> DocumentRows:
     """The labels, the ids and one feature: a matrix, or sparse."""
+    numeric = [spec for spec in layout.specs.values() if isinstance(spec, Numeric)]
+    exact = bool(layout.scale) or any(spec.scale or spec.dtype != "float32" for spec in numeric)
     chunks: Iterable[Chunk] = (
-        chunk for one in sources for chunk in libsvm.read_libsvm(one.files, reading, one.index)
+        chunk
+        for one in sources
+        for chunk in libsvm.read_libsvm(one.files, reading, one.index, exact)
     )
     if not layout.settled:
         if layout.context or layout.weight or len(layout.labels) > 1:

@@ -39,7 +39,8 @@ class RankingKind(Kind[Documents, ListStore]):
         return [replace(one, files=tuple(libsvm.data_files(one.files))) for one in sources]
 
     def files(self, source: Source) -> list[str]:
-        return [*source.paths, *filter(None, map(libsvm.side_file, source.files))]
+        sides = [*map(libsvm.side_file, source.files), *map(libsvm.weight_file, source.files)]
+        return [*source.paths, *filter(None, sides)]
 
     def read_file(
         self, sources: Sequence[Source], reading: Reading, state: ListStore | None

@@ -124,7 +124,7 @@ def _write_out(frame: pl.DataFrame, first: int, width: int, ledger: Ledger) -> n
         known = indices < width + first
         ledger.count(UNSEEN, int(np.count_nonzero(values[~known])))
         places, values = places[known], values[known]
-    matrix = np.zeros((frame.height, width), np.float32)
+    matrix = np.zeros((frame.height, width), values.dtype)
     matrix.ravel()[places] = values
     return matrix
 

@@ -8,7 +8,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from keras_datamodule.engine.plan.examples import as_array
 from keras_datamodule.errors import quote
+from keras_datamodule.features.categorical import Categorical
 from keras_datamodule.features.inference import infer_specs
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.kind import Batch, Examples, Ids, Job, Json, Overview, Part, Selection
@@ -73,6 +75,10 @@ class RecordKind(RowKind[RecordState]):
         # That a table file has only 2 and 3 in a column doesn't mean that the next has no 2.5.
         floats = "column_types" in rows.form and any(source.files for source in job.sources)
         inferred = infer_specs(open_names, chunks.select(open_names), roles.scale, floats)
+        for name, spec in inferred.items():
+            if isinstance(spec, Categorical) and reading.holds_dates(chunks, name):
+                note = f"dates taken for categories (leave them out of `features`) in {quote(name)}"
+                job.reading.ledger.count(note, chunks.rows)
         unusable = [name for name in open_names if name not in inferred]
         if unusable and roles.features:
             problem = (
@@ -121,7 +127,8 @@ class RecordKind(RowKind[RecordState]):
             return state.with_labels(x, part, rows, widths) if labelled else Batch(x)
 
         widest = {name: int(widths.max()) for name, widths in by_row.items()}
-        return Examples(units, gather, widest, row_widths=by_row if labelled else {})
+        notes = state.matrix.losses(part, as_array(units)) if state.matrix else {}
+        return Examples(units, gather, widest, row_widths=by_row if labelled else {}, notes=notes)
 
     def report(self, overview: Overview, state: RecordState) -> RecordReport:
         return RecordReport(overview, state)

@@ -1,21 +1,26 @@
 """All features side by side as one float32 matrix, for a `Sequential` model."""
 
+import functools
 import math
 from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
 
-from keras_datamodule.engine.arrays import offsets_of
-from keras_datamodule.errors import quote
+from keras_datamodule.engine.arrays import Ragged, offsets_of
+from keras_datamodule.errors import DataError, quote
 from keras_datamodule.features.categorical import CategoricalEncoder
 from keras_datamodule.features.cells import fixed_axes, is_ragged
 from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.features.numeric import NumericEncoder
 from keras_datamodule.features.sparse import SparseEncoder
 from keras_datamodule.features.spec import Columns, Encoder
+from keras_datamodule.ledger import Ledger
+from keras_datamodule.readers.types import precision
 
 _MOST_ONE_HOT = 10_000
+_BLOCK_ROWS = 1 << 14
+_WIDER_THAN_FLOAT32 = ("int32", "int64", "float64")
 
 
 class Matrix:
@@ -47,6 +52,21 @@ class Matrix:
                 matrix[self.spans[name]] = values.reshape(len(rows), -1).T
         return np.ascontiguousarray(matrix.T)
 
+    def losses(self, columns: Columns, rows: np.ndarray) -> dict[str, int]:
+        """Counts what these rows lose by becoming float32, and refuses what would be infinite."""
+        ledger = Ledger()
+        for name, encoder in self._features.encoders.items():
+            if isinstance(encoder, NumericEncoder) and encoder.spec.dtype in _WIDER_THAN_FLOAT32:
+                [column] = self._features.columns_of(columns, name).values()
+                fault = functools.partial(_too_large, name)
+                for start in range(0, len(rows), _BLOCK_ROWS):
+                    block = rows[start : start + _BLOCK_ROWS]
+                    values = (
+                        column.take(block).values if isinstance(column, Ragged) else column[block]
+                    )
+                    precision.narrow_finite(values, np.float32, name, ledger, fault)
+        return ledger.counts
+
     def split(self, matrix: np.ndarray) -> dict[str, np.ndarray]:
         """Takes a batch apart again, to show it."""
         parts = {name: matrix[:, span] for name, span in self.spans.items()}
@@ -68,6 +88,10 @@ class Matrix:
             for name, span in self.spans.items()
         ]
         return tf.concat(parts, axis=1)
+
+
+def _too_large(name: str, _: int, problem: str) -> DataError:
+    return DataError(f"The feature {quote(name)}, under `as_matrix`: {problem}")
 
 
 def _width(name: str, encoder: Encoder) -> int:

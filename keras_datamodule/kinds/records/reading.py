@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import polars as pl
 
 from keras_datamodule.errors import DataError
@@ -16,6 +17,7 @@ from keras_datamodule.features.text import Text
 from keras_datamodule.kind.rows.kind import Wanted
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.dates.times import TimeFormat
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
@@ -23,6 +25,7 @@ from keras_datamodule.readers.tfrecord.examples import ExampleTable, Field, Valu
 from keras_datamodule.readers.tfrecord.framing import holds_records
 
 _FILES_TRIED = 4
+_CELLS_TRIED = 100
 _RECORD_NAME = re.compile(r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$")
 
 
@@ -37,6 +40,21 @@ def are_records(sources: Sequence[Source]) -> bool:
 def _is_record_file(path: str) -> bool:
     # The name counts too, so that a file whose start is damaged isn't blamed as a bad table.
     return holds_records(path) or bool(_RECORD_NAME.search(path))
+
+
+def holds_dates(chunks: Spool, name: str) -> bool:
+    """Whether nearly all of a column's first values are dates written as text."""
+    if chunks.schema[name] != pl.String:
+        return False
+    chunk = next(chunks.select([name]))
+    sample = chunk.take(np.flatnonzero(chunk.frame[name].is_not_null())[:_CELLS_TRIED])
+    # Parsing is slow, so plain words and codes are ruled out first.
+    if not sample.frame[name].str.contains(r"\w[-/. ]\w.*\d\d|\d{4}-\d\d").any():
+        return False
+    formats = TimeFormat(order="dmy"), TimeFormat(order="mdy")
+    return any(
+        one.read(sample, [name], Ledger(skip_faults=True))[0].mean() > 0.9 for one in formats
+    )
 
 
 def record_fields(specs: Wanted) -> dict[str, Field]:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+import re
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from keras_datamodule.errors import DataError, NoSuchColumnError, quote
@@ -14,6 +15,10 @@ from keras_datamodule.readers.matching import fold
 from keras_datamodule.readers.tables import Table
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".psv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx"}
+_FILES_TRIED = 8
+_HEAD_BYTES = 1 << 14
+_TAR_MARK = slice(257, 262)  # Where a tar archive has "ustar".
+_JSON_OBJECTS = re.compile(rb'(?:\xef\xbb\xbf)?(?:\s*\{ *"[^\n]*\}[ \r]*\n)*\s*(?:\{ *"[^\n]*)?')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +47,8 @@ def read_texts(job: Job, rule: LineRule, **wanted: Any) -> Table:
     """`job.read_table`, for sources that may also be plain line files."""
     if not job.reads_by_hook:
         job = dataclasses.replace(job, sources=[_lined(source, rule) for source in job.sources])
+        for source in job.sources:
+            _check_prose(() if source.files else source.paths, job)
     try:
         table = job.read_table(others=False, **wanted)
     except NoSuchColumnError as error:
@@ -54,6 +61,17 @@ def read_texts(job: Job, rule: LineRule, **wanted: Any) -> Table:
         if file_size(path) < 1024 and not read_head(path, 1):
             job.reading.ledger.fault(DataError(f"{path}: the file is empty. Fill or remove it."))
     return table
+
+
+def _check_prose(paths: Sequence[str], job: Job) -> None:
+    """An archive or JSON Lines would decode as text, and a model would learn its markup."""
+    for index, path in enumerate(paths):
+        head = read_head(path, _HEAD_BYTES) if index < _FILES_TRIED else b""
+        if suffix_of(path) in (".tar", ".tgz") or (head[_TAR_MARK] == b"ustar" and b"\0" in head):
+            raise DataError(f"{path}: this is a tar archive. Unpack it, and pass the files.")
+        if head.strip() and b'"' in head and _JSON_OBJECTS.fullmatch(head):
+            note = 'files of JSON objects read as plain text (name them ".jsonl" to read a field)'
+            job.reading.ledger.count(note, 1)
 
 
 def report_unused(job: Job, named: Iterable[str], remedy: str) -> None:

@@ -87,6 +87,13 @@ def _too_short(panel: Panel, split: str, spans: Intervals) -> DataError:
             f"the {split} span, and the longest such span has {held:,}. Hold out more, or check "
             f"`{split}_size` and `{split}_start`."
         )
+    if not panel.part.info["holds_out"]:
+        return DataError(
+            f"The {split} split has no windows: each needs {need}, and the longest series has "
+            f"{longest:,}. A source of its own takes no inputs from train. If it follows train in "
+            f"time, join the two and pass `{split}_start` or `{split}_size`; otherwise shorten "
+            "`window` or `horizon`."
+        )
     is_cut = (spans.stops < panel.bounds[:, 3]).any()
     return DataError(
         f"The {split} split has no windows: each needs {need}, and the longest series has "

@@ -104,6 +104,11 @@ def _check_forecastable(panel: Panel) -> None:
             "is nothing to forecast from. Give its history as well as its future rows."
         )
     ahead, needed = panel.grid.position_of(panel.last_rows) + 1 - ends, shape.lead + shape.horizon
+    if not panel.layout.weighted:  # Only missing="fill" lets a step borrow another's values.
+        stops = ends + np.clip(ahead, 0, needed)
+        starts = np.minimum(ends + shape.lead, stops)
+        rows = panel.grid.rows_before(stops) - panel.grid.rows_before(starts)
+        ahead = starts - ends + rows
     for series in np.flatnonzero(ahead < needed)[:1]:
         last = panel.grid.locate(ends[series] - 1)[0]
         raise DataError(

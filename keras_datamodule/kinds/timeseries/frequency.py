@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from keras_datamodule import checks
-from keras_datamodule.errors import DataError
+from keras_datamodule.errors import DataError, quote
 from keras_datamodule.readers.dates.times import DAY, SECOND, TimeFormat, Times
 
 ROWS = "rows"  # The `freq` that says that rows are consecutive steps, whatever their times.
@@ -33,6 +33,7 @@ _ALIASES = {
     for name, (unit, size, aliases) in _UNITS.items()
     for alias in (name, f"{name}s", f"{name}ly", *aliases.split())
 }
+_HOUR = 3600 * SECOND
 _JITTER = 0.05  # A time may miss its step by this share of a step: clocks drift, decimals round.
 _NEAR_STEPS = 8  # After a longer gap, times may shift: hourly at :00, then hourly at :20.
 _MONDAY = 4 * DAY  # 1970 began on a Thursday.
@@ -96,7 +97,7 @@ class Frequency:
 
         `freq` is the argument, whose anchor may say where weeks, quarters and years begin.
         """
-        return (self._ticks(times) - self._origin(freq)) // self.size
+        return (self._local_ticks(times) - self._origin(freq)) // self.size
 
     def evened(self, times: Times, freq: Any, format: TimeFormat) -> Times:
         """Moves the times so that all lie equally far into their step (see `periods`).
@@ -106,7 +107,7 @@ class Frequency:
         """
         starts = self.periods(times, freq) * self.size + self._origin(freq)
         if self.unit == "fixed":
-            into = self._ticks(times) - starts
+            into = self._local_ticks(times) - starts
         elif self.unit == "month":
             into = times.wall - starts.astype("M8[M]").astype("M8[us]").astype(np.int64)
         else:
@@ -181,6 +182,15 @@ class Frequency:
             return np.busday_count(np.datetime64(0, "D"), _dates(clock))
         return clock
 
+    def _local_ticks(self, times: Times) -> np.ndarray:
+        """Like `_ticks`, but steps begin on the local clock: at 09:00+05:30, not at 09:30."""
+        if self.unit != "fixed" or self.local:
+            return self._ticks(times)
+        if self.size > _HOUR:
+            return times.wall
+        # Not the wall clock itself, which would merge the hour that daylight saving repeats.
+        return times.instants + (times.wall - times.instants) % _HOUR
+
     def _advance_dates(self, dates: np.ndarray, steps: np.ndarray) -> np.ndarray:
         if self.unit == "business day":
             return np.busday_offset(dates, steps * self.size, roll="backward")
@@ -215,6 +225,7 @@ def _parse(freq: str) -> tuple[Unit, int] | None:
 
 def _given(freq: Any, format: TimeFormat) -> tuple[Unit, int]:
     if format.is_dated and isinstance(freq, str) and (parsed := _parse(freq)):
+        _check_anchor(freq, *parsed)
         return parsed
     if format.is_dated:
         what = 'a step such as "h" or "D", as times are dates'
@@ -225,6 +236,14 @@ def _given(freq: Any, format: TimeFormat) -> tuple[Unit, int]:
             + '. If they stand for dates, pass time_format="epoch_s", "excel" or "year".'
         )
     return "fixed", round(freq * 10**format.decimals)
+
+
+def _check_anchor(freq: str, unit: Unit, size: int) -> None:
+    is_weeks = unit == "fixed" and size % (7 * DAY) == 0
+    known = _MONTHS if unit == "month" else _WEEKDAYS if is_weeks else ()
+    if (anchor := freq.strip().partition("-")[2]) and anchor.lower() not in known:
+        mend = f"Use one of {', '.join(known).upper()}" if known else "This step takes none"
+        raise DataError(f"freq={quote(freq)} has the unknown anchor {quote(anchor)}. {mend}.")
 
 
 def _infer(before: Times, after: Times, format: TimeFormat) -> tuple[Unit, int]:

@@ -9,6 +9,7 @@ import polars as pl
 
 from keras_datamodule.errors import quote
 from keras_datamodule.features.categorical import keys_of
+from keras_datamodule.features.vocabulary import Vocabulary
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.spool import Spool
@@ -47,6 +48,10 @@ class Keys:
         keys = written.with_columns(
             as_integers(written[place]) for place, n in places.items() if table.types[n] == "id"
         )
+        for place, name in places.items():
+            if keys[place].dtype == pl.String:
+                spellings = keys.sort(_FIRST)[place].unique(maintain_order=True)
+                Vocabulary(spellings.to_list()).count_lookalikes(name, spellings, ledger)
         order = keys.select(pl.arg_sort_by(by)).to_series()
 
         codes = np.zeros(chunks.rows, np.int32)

@@ -1,6 +1,6 @@
 """From a table to the stored columns of a `Panel`, learning on the way if the table is train."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from keras_datamodule.kinds.timeseries.timeline import Arranger
 from keras_datamodule.kinds.timeseries.values import ValueReader, blocks, fill_forward
 from keras_datamodule.readers.dates.times import TimeFormat
 from keras_datamodule.readers.tables import Table
+from keras_datamodule.readers.types import precision
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,17 @@ class Preparation:
             self._job.reading.ledger.count("missing static values filled", np.isnan(static).sum())
             static = np.where(np.isnan(static), learnt.static.fallback, static)
             static = learnt.static.scaler.apply(static) if learnt.static.scaler else static
-            part.append({"static": static.astype(np.float32)})
+            part.append({"static": self._rounded(static, self._roles.static, timeline.series_rows)})
+
+    def _rounded(self, values: np.ndarray, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
+        """`[rows, names]` as float32. `rows` are those of the timeline, for errors."""
+
+        def fault(at: int, problem: str) -> DataError:
+            row, column = divmod(at, len(names))
+            where = self.timeline.place(self._table.chunks, rows[row], [names[column]])
+            return DataError(f"{where}: {'once scaled, ' * bool(self._settings.scale)}{problem}")
+
+        return precision.narrow_finite(values, np.float32, names, self._job.reading.ledger, fault)
 
     def _calendar(self) -> tuple[str, ...]:
         calendar, timeline = self._settings.calendar, self.timeline
@@ -174,6 +185,10 @@ class Preparation:
         count = len(learnt.by_series.center)
         is_same = count == len(timeline.keys) and timeline.keys.state() == learnt.keys
         if self._job.split == "train" and is_same:  # Even if a mixture has a key twice.
+            self._job.reading.ledger.count(
+                "series wholly held out, scaled as all training series together",
+                (self._bounds[:, 0] == self._bounds[:, 1]).sum(),
+            )
             return learnt.by_series
         places = timeline.keys.find_in(learnt.keys, count)
         fallback, how = overall, "as all training series together"
@@ -197,7 +212,8 @@ class Preparation:
         before = np.full(values.shape[1], np.nan)
         for block in blocks(values):
             cells, times = values[block], timeline.times.take(block)
-            series = timeline.series_of(np.arange(block.start, block.stop))
+            rows = np.arange(block.start, block.stop)
+            series = timeline.series_of(rows)
             flags, missing, unfilled = np.zeros(len(cells), np.uint8), np.isnan(cells), None
             if missing.any():
                 cells = fill_forward(cells, timeline.series_rows[series] - block.start, before)
@@ -212,9 +228,8 @@ class Preparation:
                     else learnt.dynamic.fallback
                 )
                 cells = np.where(unfilled, usual, cells)
-            cells = (scaler.apply(cells, series) if scaler else cells).astype(
-                np.float32, copy=False
-            )
+            cells = scaler.apply(cells, series) if scaler else cells
+            cells = self._rounded(cells, roles.dynamic, rows)
             past, future = np.hsplit(cells, [sum(sizes[:2])])
             if learnt.calendar:
                 future = np.hstack([future, calendar_features(times.wall, learnt.calendar)])

@@ -15,6 +15,7 @@ from keras_datamodule.kinds.timeseries.timeline import Timeline
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.spool import Spool
+from keras_datamodule.readers.types import precision
 from keras_datamodule.readers.types.columns import numbers
 
 _MEMORY_BYTES = 32 << 20  # A larger matrix is a mapped file.
@@ -38,8 +39,9 @@ class ValueReader:
         counts = _zeros(shape, np.int32, scratch) if has_duplicates else None
         for chunk, rows in self.timeline.pieces(self.chunks, list(dict.fromkeys(columns))):
             cells = np.stack([self._numbers(chunk, name) for name in columns], axis=1)
+            rounded = precision.narrow(cells, dtype, columns, self.ledger)
             if counts is None:
-                values[rows] = cells
+                values[rows] = rounded
                 continue
             for index, name in enumerate(columns):
                 present = ~np.isnan(cells[:, index])
@@ -82,6 +84,7 @@ class ValueReader:
         ids = self.vocabularies[name].lookup(keys, UNKNOWN).astype(np.float64)
         ids[keys.is_null().to_numpy()] = np.nan
         self.ledger.count(f"unknown values in {quote(name)}", (ids == UNKNOWN).sum())
+        self.vocabularies[name].count_lookalikes(name, keys, self.ledger)
         return ids
 
 

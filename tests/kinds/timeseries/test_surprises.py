@@ -1,0 +1,47 @@
+"""Sources and steps that could give a wrong window without a word."""
+
+import numpy as np
+import pytest
+
+import keras_datamodule as kdm
+
+
+def test_a_series_wholly_held_out_is_counted_as_scaled_by_the_others():
+    table = {"s": ["old"] * 30 + ["new"] * 8, "v": np.arange(38.0)}
+    data = kdm.TimeSeriesDataModule(table, series="s", window=3, scale_per_series=True, eval_size=8)
+    notes = data.describe().splits["train"]["notes"]
+    assert notes["series wholly held out, scaled as all training series together"] == 1
+
+
+@pytest.mark.parametrize(("ahead", "found"), [([20, 21], 0), ([5, 7], 1)])
+def test_future_rows_for_other_steps_are_an_error_unless_filling_is_asked_for(ahead, found):
+    table = {"t": [1, 2, 3, 4, *ahead], "v": [1, 2, 3, 4, None, None], "p": np.arange(6.0)}
+    options = {"time": "t", "window": 2, "horizon": 2, "future": "p"}
+    with pytest.raises(kdm.DataError, match=f"for 2 step.*there are {found}"):
+        kdm.TimeSeriesDataModule(table, **options).predict_dataset()
+    assert len(list(kdm.TimeSeriesDataModule(table, missing="fill", **options).predict_dataset()))
+
+
+def test_a_short_eval_source_points_to_a_hold_out():
+    data = kdm.TimeSeriesDataModule({"v": np.arange(9.0)}, eval={"v": [9.0, 10]}, window=3)
+    with pytest.raises(kdm.DataError, match="eval_start"):
+        data.prepare()
+
+
+@pytest.mark.parametrize("freq", ["W-XYZ", "W-JAN", "Q-MON", "D-FRI"])
+def test_an_unknown_anchor_is_refused(freq):
+    table = {"t": ["2024-01-01", "2024-06-01"], "v": [1.0, 2.0]}
+    with pytest.raises(kdm.DataError, match="unknown anchor"):
+        kdm.TimeSeriesDataModule(table, time="t", freq=freq, window=1).prepare()
+
+
+@pytest.mark.parametrize("offset", ["+05:30", "+05:45", "-03:30", "+01:00"])
+@pytest.mark.parametrize(("freq", "means"), [("h", [1.5, 5.5, 9.5, 13.5]), ("2h", [3.5, 11.5])])
+def test_steps_begin_on_the_local_clock(offset, freq, means):
+    times = [f"2024-01-01T{8 + n // 4:02}:{n % 4 * 15:02}:00{offset}" for n in range(16)]
+    table = {"t": times, "v": np.arange(16.0)}
+    data = kdm.TimeSeriesDataModule(
+        table, time="t", freq=freq, duplicates="mean", window=len(means) - 1
+    )
+    x, y = next(data.train_dataset().as_numpy_iterator())
+    assert [*x.ravel(), *y.ravel()] == means
