@@ -5,6 +5,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+import tensorflow as tf
 
 import keras_datamodule as kdm
 from keras_datamodule.ledger import Ledger
@@ -152,3 +153,18 @@ def test_a_count_made_for_many_columns_is_summed_up_in_a_line():
 def test_large_ids_in_a_frame_stay_apart():
     frame = pl.DataFrame({"query": pl.Series([2**63 + 1, 2**63 + 2], dtype=pl.UInt64)})
     assert kdm.RankingDataModule(frame.with_columns(label=1, v=0.5)).num_examples() == 2
+
+
+def test_streamed_records_refuse_an_infinity_from_scaling(tmp_path):
+    for name, values in {"train": [0, 0.001, 0.002], "eval": [100]}.items():
+        with tf.io.TFRecordWriter(str(tmp_path / name)) as writer:
+            for value in values:
+                example = tf.train.Example()
+                example.features.feature["a"].float_list.value.append(value)
+                writer.write(example.SerializeToString())
+    features = {"a": kdm.Numeric(dtype="float16", scale="standard")}
+    data = kdm.RecordDataModule(
+        tmp_path / "train", eval=tmp_path / "eval", features=features, streaming=True
+    )
+    with pytest.raises((kdm.DataError, tf.errors.InvalidArgumentError), match="once scaled"):
+        list(data.eval_dataset())
