@@ -3,6 +3,8 @@
 Nothing here imports TensorFlow, so that a config loads at once.
 """
 
+import inspect
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -63,6 +65,14 @@ def shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
 
+def split_variant(name: str) -> tuple[str, str | None]:
+    """Takes ml_collections' argument off a config's name: "cfg.py:big" -> ("cfg.py", "big")."""
+    for colon in re.finditer(":", name) if not Path(name).is_file() else ():
+        if Path(file := name[: colon.start()]).is_file() or file in shipped_configs():
+            return file, name[colon.end() :]
+    return name, None
+
+
 def find_config(name: str) -> Path:
     """The file that `--config` names."""
     shipped = shipped_configs()
@@ -72,10 +82,17 @@ def find_config(name: str) -> Path:
     raise ValueError(f"--config={name} is neither a file nor a shipped config.{hint}")
 
 
-def read_config(path: Path) -> Any:
-    """Runs a config file, and returns what its `get_config()` does."""
+def read_config(path: Path, variant: str | None = None) -> Any:
+    """Runs a config file, and returns what its `get_config()`, or `get_config(variant)`, does."""
     sys.path.append(str(path.resolve().parent))  # For the user's modules that lie beside it.
     defined = runpy.run_path(str(path), run_name=path.stem)
     if "get_config" not in defined:
         raise ValueError(f"{path} must define `get_config()`.")
-    return defined["get_config"]()
+    arguments = () if variant is None else (variant,)
+    try:
+        inspect.signature(defined["get_config"]).bind(*arguments)
+    except TypeError as error:
+        what = f'takes no variant, but got "{variant}"' if arguments else "needs a variant"
+        usage = path if arguments else f"{path}:VARIANT"
+        raise ValueError(f"`get_config` in {path} {what}. Pass --config={usage}.") from error
+    return defined["get_config"](*arguments)

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from absl import flags
 
-from keras_datamodule.cli.config import find_config, read_config, shipped_configs
+from keras_datamodule.cli.config import find_config, read_config, shipped_configs, split_variant
 from keras_datamodule.cli.overrides import split_overrides
 from keras_datamodule.errors import DataError, printable, suggest
 
@@ -36,6 +36,7 @@ Set any of its fields, and any argument of its module, by flag:
   keras-datamodule train --config=timeseries --workdir=run \\
       --config.data.train=sales.csv --config.data.time=date --config.epochs=3
 
+--config=FILE:VARIANT calls get_config(VARIANT). --flagfile=FILE reads flags, one a line.
 --traceback shows where an error came from.
 """
 
@@ -63,13 +64,15 @@ def main(arguments: list[str]) -> int:
         print(HELP.format(configs=", ".join(shipped_configs())), end="")
         return 0
     try:
+        arguments = _with_flag_files(arguments)
         command, options, overrides = _parse(arguments)
-        config = find_config(options.pop("config")) if "config" in options else None
+        name, variant = split_variant(options.get("config", ""))
+        config = find_config(name) if options.pop("config", None) is not None else None
         _start_quietly()
         if config is not None:
             from keras_datamodule.cli.setup import Setup
 
-            options["setup"] = Setup.of(read_config(config), overrides)
+            options["setup"] = Setup.of(read_config(config, variant), overrides)
         with _plain_messages():
             importlib.import_module(f"keras_datamodule.cli.{command}").main(**options)
     except KeyboardInterrupt:
@@ -81,6 +84,14 @@ def main(arguments: list[str]) -> int:
         print("Error: " + "\n".join(map(printable, message.splitlines())), file=sys.stderr)
         return 1
     return 0
+
+
+def _with_flag_files(arguments: list[str]) -> list[str]:
+    """Puts the lines of each `--flagfile` in its place."""
+    try:
+        return flags.FlagValues().read_flags_from_files(arguments)
+    except flags.Error as error:
+        raise ValueError(f"--flagfile: {error}") from error
 
 
 def _parse(arguments: list[str]) -> tuple[str, dict, dict[str, str]]:

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from keras_datamodule.cli.run_folder import read_run
+from keras_datamodule.errors import quote
 from keras_datamodule.module.arguments import import_name
 from keras_datamodule.module.serialization import name_of
 from keras_datamodule.readers.files.access import find_files
@@ -54,13 +55,23 @@ def for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
             flat = column.to_numpy().reshape(len(column), -1)
             columns += [pl.Series(f"{column.name}_{i}", part) for i, part in enumerate(flat.T)]
         elif isinstance(column.dtype, pl.List):
-            columns.append(_as_text(column.cast(pl.List(pl.String)).list.join(" ")))
+            columns.append(_as_text(_decoded(column, pl.List(pl.String)).list.join(" ")))
         elif column.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Binary):
-            columns.append(_as_text(column.cast(pl.String)))
+            columns.append(_as_text(_decoded(column, pl.String())))
         else:
             columns.append(column)
     names = _as_text(pl.Series([column.name for column in columns]))
     return pl.DataFrame([column.alias(name) for column, name in zip(columns, names, strict=True)])
+
+
+def _decoded(column: pl.Series, dtype: pl.DataType) -> pl.Series:
+    try:
+        return column.cast(dtype)
+    except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError) as error:
+        raise ValueError(
+            f"The column {quote(column.name)} has values that aren't UTF-8 text, which CSV and TSV "
+            "can't hold. Give --output a name that ends in .parquet."
+        ) from error
 
 
 def _as_text(cells: pl.Series) -> pl.Series:

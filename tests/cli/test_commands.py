@@ -203,3 +203,35 @@ def test_a_fault_in_a_fresh_process_is_all_that_it_prints(tmp_path, monkeypatch)
         1,
         "Error: no.csv: no such file or folder. Check the path.\n",
     )
+
+
+def test_a_flag_file_holds_any_flag_and_later_flags_win(table, tmp_path, capsys):
+    lines = ["# A comment", *table, "--config.data.batch_size=7", "--config.data.eval_batch_size=9"]
+    (tmp_path / "flags").write_text("\n".join(lines))
+    flags = [f"--flagfile={tmp_path / 'flags'}", "--config.data.eval_batch_size=100"]
+    assert main(["inspect", *flags, "--json"]) == 0
+    splits = json.loads(capsys.readouterr().out)["splits"]
+    assert (splits["train"]["batches"], splits["eval"]["batches"]) == (29, 2)
+    assert main(["inspect", f"--flagfile={tmp_path / 'absent'}"]) == 1
+    assert "absent" in capsys.readouterr().err
+
+
+def test_a_config_takes_a_variant_after_a_colon(table, tmp_path, capsys):
+    (config := tmp_path / "sized.py").write_text(
+        "from keras_datamodule.cli.config import new_config\n"
+        "def get_config(size):\n"
+        "    data = {'batch_size': int(size.removeprefix('rows:'))}\n"
+        "    return new_config('RecordDataModule', 'keras_datamodule.baselines.records:mlp',"
+        " data=data, epochs=1)\n"
+    )
+    assert main(["inspect", f"--config={config}:rows:50", table[1], "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["splits"]["train"]["batches"] == 4
+    for name, problem in [(config, "needs a variant"), ("records:big", "takes no variant")]:
+        assert main(["inspect", f"--config={name}"]) == 1
+        assert problem in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("ids", [[b"a", b"\xff"], [[b"a"], [b"\xff"]]])
+def test_ids_that_are_not_text_are_refused_for_csv(ids):
+    with pytest.raises(ValueError, match='"key" has values that aren.t UTF-8.*parquet'):
+        for_spreadsheets(pl.DataFrame({"key": ids}))
