@@ -14,7 +14,7 @@ from keras_datamodule.module import description
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.description import named_leaves
-from keras_datamodule.module.signatures import signatures
+from keras_datamodule.module.signatures import are_flat, signatures
 from keras_datamodule.prepare.stored import Stored
 
 Fields = Mapping[str, np.ndarray]
@@ -87,19 +87,34 @@ def _shifts(train: Fields, other: Fields, split: str, sizes: Mapping[str, Any]) 
 
 
 def _shared_examples(core: Core) -> Iterator[str]:
-    seen = {split: _input_signatures(core, split) for split in core.splits()}
+    train, _, are_windows = _input_signatures(core, "train")
+    # Windows of small counts recur by chance. How often train's own do shows what to expect.
+    counts = np.unique(train, return_counts=True)[1]
+    chance = counts[counts > 1].sum() / max(1, len(train)) if are_windows else 0
     for split in core.splits()[1:]:
-        if shared := int(np.isin(seen[split], seen["train"]).sum()):
+        seen, total, _ = _input_signatures(core, split)
+        shared, expected = int(np.isin(seen, train).sum()), chance * len(seen)
+        if shared > expected + 3 * np.sqrt(expected) or shared == len(seen) > 0:
             yield (
-                f"{shared:,} of {len(seen[split]):,} {split} examples are shared with train: their "
+                f"{shared:,} of {total:,} {split} examples are shared with train: their "
                 "inputs are identical, so its scores may be too good."
             )
 
 
-def _input_signatures(core: Core, split: str) -> np.ndarray:
+def _input_signatures(core: Core, split: str) -> tuple[np.ndarray, int, bool]:
+    """Those of all but flat windows; how many examples were seen; and whether they are windows."""
+    kept, total, flat = [], 0, None
+    for x in _inputs(core, split):
+        hashes, flat = signatures(x), are_flat(x)
+        kept.append(hashes if flat is None else hashes[~flat])
+        total += len(hashes)
+    return np.concatenate(kept), total, flat is not None
+
+
+def _inputs(core: Core, split: str) -> Iterator[Any]:
     if not isinstance(stored := core.held.prepared, Stored) or core.hooks():
         batches = core.sharded(Shard()).dataset(split).take(_COMPARED_BATCHES)
-        return np.concatenate([signatures(b[0] if isinstance(b, tuple) else b) for b in batches])
+        return (unpack(batch).x for batch in batches)
     examples = stored.examples[split]
     widths = {
         axis: max(other.widths[axis] for other in stored.examples.values())
@@ -112,7 +127,7 @@ def _input_signatures(core: Core, split: str) -> np.ndarray:
     size = sum(getattr(leaf, "size", 64) for _, leaf in named_leaves(inputs(np.arange(1))))
     rows = min(len(examples), max(1, _COMPARED_VALUES // size))
     pieces = np.array_split(np.arange(rows), min(rows, 1 + rows * size // 1_000_000))
-    return np.concatenate([signatures(inputs(piece)) for piece in pieces])
+    return map(inputs, pieces)
 
 
 def _decoded(core: Core) -> dict[str, Any]:

@@ -37,3 +37,17 @@ def _leaf_signatures(key: int, leaf: Any) -> np.ndarray:
     sums = np.zeros(rows, np.uint64)
     np.add.at(sums, places[0], bits)
     return sums
+
+
+def are_flat(inputs: Any) -> np.ndarray | None:
+    """[rows] Whether most steps of a window repeat the step before, as days without sales do.
+
+    None if the inputs have no windows: floats of [rows, steps, channels] that no mask goes with.
+    """
+    leaves = dict(named_leaves(inputs))
+    dense = [np.asarray(a) for a in leaves.values() if isinstance(a, np.ndarray | tf.Tensor)]
+    windows = [array for array in dense if array.ndim == 3 and array.dtype.kind == "f"]
+    if not windows or any(name.endswith("mask]") for name in leaves):
+        return None
+    changes = [(window[:, 1:] != window[:, :-1]).any(axis=2) for window in windows]
+    return np.all([2 * moved.sum(axis=1) < moved.shape[1] for moved in changes], axis=0)
