@@ -8,6 +8,7 @@ import numpy as np
 from keras import layers, ops
 
 from keras_datamodule import checks
+from keras_datamodule.compat.patches import make_way_for_inputs
 from keras_datamodule.errors import quote
 from keras_datamodule.features.numeric import Numeric
 from keras_datamodule.features.sparse import Sparse
@@ -60,6 +61,7 @@ def mlp(
         output, loss, metrics = ({n: head[i] for n, head in heads.items()} for i in range(3))
     else:
         output, loss, metrics = _head(features, y, names, classes, task, "output")
+    make_way_for_inputs(inputs, output)
     model = keras.Model(inputs, output, name="mlp")
     model.compile(keras.optimizers.Adam(learning_rate), loss, weighted_metrics=metrics)
     return model

@@ -100,3 +100,22 @@ def is_stopping(callback: keras.callbacks.Callback) -> bool:
 def set_direction(metric: keras.metrics.Metric, direction: str) -> None:
     """Tells callbacks with mode="auto" whether "up" or "down" is better."""
     metric._direction = direction
+
+
+def make_way_for_inputs(inputs: Any, outputs: Any) -> None:
+    """Renames each layer between them that has an input's name: "dense" becomes "dense_".
+
+    A model's names must differ, and Keras names layers without a look at the inputs.
+    """
+    seen = {id(op := tensor._keras_history.operation): op for tensor in keras.tree.flatten(inputs)}
+    taken = {operation.name for operation in seen.values()}
+    waiting = keras.tree.flatten(outputs)
+    while waiting:
+        if id(operation := waiting.pop()._keras_history.operation) not in seen:
+            seen[id(operation)] = operation
+            while operation.name in taken:
+                operation.name += "_"
+            taken.add(operation.name)
+            waiting += [
+                tensor for node in operation._inbound_nodes for tensor in node.input_tensors
+            ]

@@ -69,3 +69,12 @@ def test_the_config_tells_penguins_apart(data_dir, tmp_path):
     command = [sys.executable, "train.py", "--config=configs/records.py", f"--workdir={tmp_path}"]
     subprocess.run([*command, *flags], cwd=root, check=True)
     assert json.loads((tmp_path / "metrics.json").read_text())["eval"]["accuracy"] >= 0.95
+
+
+def test_a_feature_may_have_the_name_of_a_layer():
+    keras.utils.clear_session()  # So that the first layers are "dense" and "dense_1".
+    names = ["dense", "dense_", "dense_1", "dropout", "concatenate", "output", "cast", "mlp"]
+    data = kdm.RecordDataModule(dict.fromkeys([*names, "y"], COLUMNS["n"]), label="y")
+    model = mlp(data)
+    assert [tensor.name for tensor in model.inputs] == sorted(names)
+    assert np.isfinite(model.evaluate(data.train_dataset(), verbose=0)).all()
