@@ -6,9 +6,11 @@ each falls back on the stock one if TensorFlow lacks a name that it needs.
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 try:
@@ -87,6 +89,26 @@ def fast_iterating(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return _FastIterating(dataset, dataset.element_spec) if _HAS_QUICK_ITERATOR else dataset
 
 
+def unstackable(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """On JAX, hides the number of rows of batches that differ in width.
+
+    Under `steps_per_execution`, Keras stacks batches if that number is static, whatever their
+    other sizes. Otherwise it tries to, and runs them one by one if they don't fit.
+    """
+    specs = tf.nest.flatten(dataset.element_spec)
+    if keras.backend.backend() != "jax" or not _CAN_DERIVE or not _is_plain(tuple(specs)):
+        return dataset
+    distribution = keras.distribution.distribution()
+    # Keras needs the number to divide batches among processes.
+    is_needed = distribution and distribution.auto_shard_dataset and distribution.num_processes > 1
+    if is_needed or all(spec.shape.is_fully_defined() for spec in specs):
+        return dataset
+    opened = [
+        tf.TensorSpec([None, *spec.shape[1:]][: spec.shape.rank], spec.dtype) for spec in specs
+    ]
+    return _Derived(dataset, tf.nest.pack_sequence_as(dataset.element_spec, opened))
+
+
 def _taking_whole_elements(make: Callable[[Any], Any], dataset: tf.data.Dataset) -> Any:
     """Stock ops call `make(x, y)` for the element `(x, y)`, where ours call `make((x, y))`."""
     is_spread = type(dataset.element_spec) is tuple
@@ -134,6 +156,19 @@ class _Applied(_Derived):
 
 
 class _FastIterating(_Derived):
+    @property
+    def _variant_tensor(self) -> Any:
+        # Keras has `compute_batch_size` read this only when it must share batches of no static
+        # size among processes. It would then advise `dataset.batch`, and has no hook to say more.
+        reader = sys._getframe(1)
+        asker = reader.f_back.f_globals.get("__name__", "") if reader.f_back else ""
+        if reader.f_code.co_name == "compute_batch_size" and asker.startswith("keras."):
+            raise ValueError(
+                "Keras can't share these batches among processes, since they differ in their "
+                "number of rows. Use `kdm.fit(model, data, epochs=...)`, which can."
+            )
+        return super()._variant_tensor
+
     def __iter__(self) -> tf.data.Iterator:
         is_direct = tf.executing_eagerly() and tf.config.experimental.get_synchronous_execution()
         if is_direct and _is_plain(self.element_spec):

@@ -216,13 +216,18 @@ class Core:
         module, shard = self.module, self.held.shard
         if module.num_shards > 1:
             refuse_second_sharding(module.num_shards)
+        # Cutting token batches to fit the shards makes them depend on how many there are. A run
+        # must be able to go on with another number, so training does that only when it is asked.
+        fitted = shard.count if self.held.calls[-1]["num_shards"] > 1 else 1
         if split == "train":
+            drop = module.drop_remainder
             return Batching(
-                module.batch_size, True, module.drop_remainder, module.batch_shift, shard
+                module.batch_size, True, drop, module.batch_shift, shard, fitted if drop else 1
             )
-        # Predictions have no weights to mark filler rows with, so every process gets them all.
         size = module.eval_batch_size or module.batch_size
-        return Batching(size, shard=Shard() if split == "predict" else shard)
+        if split == "predict":  # No weights could mark filler rows, so every process gets them all.
+            return Batching(size)
+        return Batching(size, shard=shard, token_shards=fitted)
 
     def sampling(self, split: str) -> Sampling:
         """How a split's examples are drawn."""
@@ -245,7 +250,8 @@ class Core:
             weights = self._weigh_classes(feed) if split == "train" else ClassWeights({})
             transforms = (weights, *transforms)
         augment = module.augment if split == "train" else ()
-        return Tail(transforms, augment, module.seed, module.prefetch, module.num_parallel_calls)
+        threads, shard = module.num_parallel_calls, self.held.shard
+        return Tail(transforms, augment, module.seed, module.prefetch, threads, shard.index)
 
     def _weigh_classes(self, feed: MakeFeed | None) -> ClassWeights:
         if self.held.class_weights is None:
@@ -266,11 +272,19 @@ class Core:
         """The spec of `x`, with every size open that may differ between splits."""
         if self.held.saved_inputs is not None:
             return self.held.saved_inputs
+        module = self.module
         if self.overrides("train_dataset"):
-            return unpack(self.dataset("train").element_spec).x
-        return inputs.transformed_spec(
-            self.ready("train").open_spec("train"), self.module.transforms
-        )
+            spec = unpack(self.dataset("train").element_spec).x
+            for split in self.splits()[1:] if module.augment else ():
+                spec = inputs.opened_for(spec, self.dataset(split))
+            return spec
+        prepared = self.ready("train")
+        spec = inputs.transformed_spec(prepared.open_spec("train"), module.transforms)
+        if not module.augment:
+            return spec
+        batching = Batching(module.batch_size, drop_remainder=module.drop_remainder)
+        augmented = self.tail("train").once(prepared.feed("train", batching, Sampling()))
+        return inputs.opened_for(spec, augmented)
 
 
 def notes_of(prepared: Prepared, split: str) -> dict[str, Any]:

@@ -6,12 +6,13 @@ TensorFlow, and computed whole by every device on JAX.
 """
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_datamodule.compat import patches
+from keras_datamodule.compat import patches, versions
 from keras_datamodule.engine.plan.steps import Shard
 from keras_datamodule.engine.tfdata.bridge import StoredFeed
 from keras_datamodule.engine.tfdata.feed import pack, unpack
@@ -32,8 +33,13 @@ class Placement:
         self.shard = shard
         self.is_chief = shard.index == 0 if is_chief is None else is_chief
 
-    def scope(self, model: keras.Model) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def scope(self, model: keras.Model) -> Iterator[None]:
         """Surrounds a call of `fit` or `evaluate`."""
+        with versions.ending_epochs_cleanly(model), self._patches(model):
+            yield
+
+    def _patches(self, model: keras.Model) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
     def for_training(self, batches: tf.data.Dataset) -> Any:
@@ -41,8 +47,8 @@ class Placement:
         return batches
 
     def for_evaluation(self, core: Core, split: str) -> tf.data.Dataset:
-        """What to hand `evaluate`."""
-        return core.dataset(split)
+        """What to hand `evaluate`: the whole split, since fillers would distort the figures."""
+        return (core.sharded(Shard()) if core.held.shard.count > 1 else core).dataset(split)
 
 
 def find_placement(model: keras.Model, data: DataModule) -> Placement:
@@ -68,6 +74,11 @@ class _StrategyPlacement(Placement):
                 f"{type(strategy).__name__}. Leave out `num_shards` and `shard_index`."
             )
         self._strategy = strategy
+        is_tpu = isinstance(
+            strategy, tf.distribute.TPUStrategy | tf.distribute.experimental.TPUStrategy
+        )
+        if is_tpu and not all("/job:localhost/" in d for d in strategy.extended.worker_devices):
+            raise self._remote_hosts()
         places = strategy.experimental_distribute_values_from_function(
             lambda context: tf.constant(context.replica_id_in_sync_group)
         )
@@ -75,9 +86,9 @@ class _StrategyPlacement(Placement):
         workers = strategy.num_replicas_in_sync // len(local)
         super().__init__(Shard(workers, local[0] // len(local), len(local)))
 
-    def scope(self, model: keras.Model) -> contextlib.AbstractContextManager[None]:
+    def _patches(self, model: keras.Model) -> contextlib.AbstractContextManager[None]:
         if self.shard.count == 1:
-            return super().scope(model)
+            return super()._patches(model)
         return patches.lenient_reduce(self._strategy)
 
     def for_training(self, batches: tf.data.Dataset) -> Any:
@@ -89,7 +100,20 @@ class _StrategyPlacement(Placement):
             )
 
         split = batches.flat_map(by_device) if devices > 1 else batches
-        return self._strategy.distribute_datasets_from_function(lambda _: split)
+
+        def for_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            if context.num_input_pipelines != self.shard.count:  # All would get the same rows.
+                raise self._remote_hosts()
+            return split
+
+        return self._strategy.distribute_datasets_from_function(for_host)
+
+    def _remote_hosts(self) -> ValueError:
+        return ValueError(
+            f"This {type(self._strategy).__name__} reads its input on other hosts, and the batches "
+            "are made in this process. Run one process on each host: with "
+            "MultiWorkerMirroredStrategy or, for TPUs, on JAX with keras.distribution.DataParallel."
+        )
 
 
 class _MeshPlacement(Placement):
@@ -97,7 +121,7 @@ class _MeshPlacement(Placement):
         import jax
 
         self._distribution = distribution
-        count = distribution.num_data_shards
+        count = versions.count_data_shards(distribution)
         shard = Shard(count, distribution.data_shard_id, distribution.num_model_replicas // count)
         if data.num_shards > 1:
             refuse_second_sharding(data.num_shards)
@@ -109,7 +133,7 @@ class _MeshPlacement(Placement):
         super().__init__(shard, jax.process_index() == 0)
         self._sliced_rows: int | None = None
 
-    def scope(self, model: keras.Model) -> contextlib.AbstractContextManager[None]:
+    def _patches(self, model: keras.Model) -> contextlib.AbstractContextManager[None]:
         def is_split(rows: int) -> bool:
             divides = self.shard.count == 1 and rows % self.shard.devices == 0
             return divides or rows == self._sliced_rows

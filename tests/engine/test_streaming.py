@@ -127,7 +127,10 @@ def test_a_mixture_takes_its_shares_evenly(write):
 )
 def test_shards_take_equal_steps_and_share_every_record_once(write, sizes, counted, by_file):
     parts = write(*sizes, counted=counted)
-    feeds = [feed_of(parts, flow=SHUFFLED, size=6, shard=Shard(3, index)) for index in range(3)]
+    feeds = [
+        feed_of(parts, flow=SHUFFLED, size=6, training=True, shard=Shard(3, index))
+        for index in range(3)
+    ]
     assert [feed.by_file for feed in feeds] == [by_file] * 3
     shards = [batches(feed, epoch=1) for feed in feeds]
     real = []

@@ -102,3 +102,20 @@ def test_a_hook_may_read_train_in_its_own_way():
             return self.make_batches(pairs(len(self.train)), training=True)
 
     assert Own("no-file", batch_size=4).describe().splits["train"]["batches"] == 2
+
+
+@pytest.mark.parametrize(
+    "batching", [{"length_fn": lambda x, y: tf.size(y)}, {"batch_tokens": 600}]
+)
+def test_buckets_have_few_widths_and_none_beyond_the_longest_example(batching):
+    examples = tf.data.Dataset.range(600).map(
+        lambda n: (tf.range(n % 128 + 2), tf.range(n % 128 + 1))
+    )
+    data = Hooked(examples, {"padding_values": -1, **batching}, batch_size=4)
+    batches = list(data.train_dataset().as_numpy_iterator())
+    widths = {y.shape[1] for _, y in batches}
+    assert len(widths) <= (16 if "length_fn" in batching else 17)  # A budget merges none.
+    assert max(widths) == 128
+    assert all(x.shape[1] == y.shape[1] + 1 for x, y in batches)
+    rows = sorted(row[row >= 0].tolist() for _, y in batches for row in y)
+    assert rows == sorted(list(range(n % 128 + 1)) for n in range(600))

@@ -105,6 +105,25 @@ def test_every_kind_feeds_plain_fit_on_the_other_backends(tmp_path, backend):
     assert finish(start("-c", EVERY_KIND, tmp_path, backend=backend)) == [0]
 
 
+SEVERAL_STEPS = """
+import keras, keras_datamodule as kdm
+rows = {"text": ["a " * (1 + n // 4) for n in range(64)], "label": [0, 1] * 32}
+data = kdm.TextDataModule(rows, eval=rows, batch_size=8, shuffle=False)
+inputs = data.keras_inputs()
+summed = keras.ops.sum(keras.layers.Embedding(9, 1)(inputs["token_ids"]), axis=1)
+model = keras.Model(inputs, summed)
+model.compile("sgd", "mse", steps_per_execution=4)
+model.fit(data.train_dataset(), validation_data=data.eval_dataset(), shuffle=False, verbose=0)
+kdm.fit(model, data, epochs=1, verbose=0)
+assert int(model.optimizer.iterations) == 16
+assert len(model.predict(data.predict_dataset(rows), verbose=0)) == 64
+"""
+
+
+def test_jax_takes_several_steps_at_once_over_batches_of_differing_width():
+    assert finish(start("-c", SEVERAL_STEPS, backend="jax")) == [0]
+
+
 HALF_READ = """
 import time, numpy, keras_datamodule as kdm
 data = kdm.DataModule({"x": numpy.zeros((4096, 4096), "float32")}, batch_size=256, prefetch=10_000)

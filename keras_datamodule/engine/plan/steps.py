@@ -30,13 +30,23 @@ class Shard:
 
 @dataclass(frozen=True)
 class Batching:
-    """How an order is cut into batches."""
+    """How an order is cut into batches.
+
+    Attributes:
+        token_shards: Batches of `batch_tokens` are cut so that this many shards need no fillers.
+    """
 
     size: int
     training: bool = False
     drop_remainder: bool = False
     shift: int | None = None
     shard: Shard = field(default_factory=Shard)
+    token_shards: int = 1
+
+    def rows_within(self, budget: int, lengths: np.ndarray, multiple: int = 1) -> np.ndarray:
+        """The rows of a batch of each length: 64 tokens hold 4 rows of 14, or 3 over 3 shards."""
+        rows, unit = budget // lengths, np.lcm(multiple, self.token_shards)
+        return rows - rows % np.where(rows >= unit, unit, multiple)
 
     def cut(self, total: int) -> tuple[int, list[int]]:
         """The number of batches, and their distinct sizes; the final batch's comes last.
@@ -166,9 +176,11 @@ class Plan:
         ids = ids[np.repeat(offsets_of(real)[:-1], sizes) + np.minimum(rows, last_real)]
         if not self.has_fillers:
             return Steps(ids, sizes, widths, None)
-        # Keras divides a batch's loss by its rows, fillers included. This undoes that.
-        counted = _round_up(real, self._multiple) if self.examples.token_weights else real
-        scale = np.repeat(filled / counted, sizes) * (rows <= last_real)
+        scale = rows <= last_real
+        if self.batching.training:
+            # Keras divides a batch's loss by its rows, fillers included. This undoes that.
+            counted = _round_up(real, self._multiple) if self.examples.token_weights else real
+            scale = scale * np.repeat(filled / counted, sizes)
         return Steps(ids, sizes, widths, scale.astype(np.float32))
 
     def _filled(self, real: np.ndarray) -> np.ndarray:
@@ -182,7 +194,7 @@ class Plan:
             longest = examples.buckets.longest[slice(None) if self._grouped else slice(-1, None)]
         if examples.batch_tokens is None:
             return np.full(len(longest), max(multiple, self.batching.size // multiple * multiple))
-        rows = examples.batch_tokens // longest // multiple * multiple
+        rows = self.batching.rows_within(examples.batch_tokens, longest, multiple)
         if not rows.all():
             raise DataError(
                 f"batch_tokens={examples.batch_tokens} has no room for {multiple} example(s) of "

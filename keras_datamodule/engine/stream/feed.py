@@ -39,12 +39,14 @@ class Stream:
         parse: From serialised records to a `pack`ed batch.
         reader: From a file's name to its records. By default, files are TFRecord.
         dataset_fn: A user's own batching and parsing, given the records, `parse` and the size.
+        record_bytes: If given, a longer record is an error.
     """
 
     sources: Sequence[Sequence[FileSpan]]
     parse: Parse
     reader: Reader | None = None
     dataset_fn: Callable[[Dataset, Parse, int], Dataset] | None = None
+    record_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ class StreamFeed:
     def __init__(self, stream: Stream, flow: Flow, batching: Batching, sampling: Sampling) -> None:
         self.stream, self.flow, self.batching, self.sampling = stream, flow, batching, sampling
         spans = [span for source in stream.sources for span in source]
-        self._reader = SpanReader(spans, stream.reader, flow.block_size(batching.size))
+        block_size = flow.block_size(batching.size)
+        self._reader = SpanReader(spans, stream.reader, block_size, stream.record_bytes)
         self._bounds = offsets_of(np.array([len(source) for source in stream.sources])).tolist()
         self._sizes: list[Any] = [size_of(source) for source in stream.sources]
         self._quotas: list[Any] = [None]
@@ -174,7 +177,8 @@ class StreamFeed:
 
         @as_written
         def own_slice(block: Block) -> tuple[Block, tf.Tensor]:
-            rows, scale = sharding.shard_rows(tf.size(block.places, tf.int64), shard)
+            real = tf.size(block.places, tf.int64)
+            rows, scale = sharding.shard_rows(real, shard, self.batching.training)
             return block.take(rows), scale
 
         batches = batches.skip(start)
@@ -183,7 +187,9 @@ class StreamFeed:
     @as_written
     def _slice_parsed(self, *element: Any) -> Any:
         batch, shard = unpack(element if len(element) > 1 else element[0]), self.batching.shard
-        return pack(sharding.slice_batch(batch, shard) if shard.replicas > 1 else batch)
+        if shard.replicas > 1:
+            batch = sharding.slice_batch(batch, shard, True, self.batching.training)
+        return pack(batch)
 
     def _own_batches(self, epoch: tf.Tensor) -> Dataset:
         """Treats the shuffled files as one sequence, and reads only this shard's stretch of it.
@@ -215,7 +221,9 @@ class StreamFeed:
             any_record = (order[counts > 0][:1], tf.zeros([1], tf.int64), tf.ones([1], tf.int64))
             blocks = blocks.concatenate(self._read(any_record).repeat(fillers))
         scales = Dataset.from_tensors(tf.ones(width)).repeat(self.steps - 1)
-        _, last_scale = sharding.shard_rows(tf.constant(last, tf.int64), shard)
+        _, last_scale = sharding.shard_rows(
+            tf.constant(last, tf.int64), shard, self.batching.training
+        )
         scales = scales.concatenate(Dataset.from_tensors(last_scale))
         return Dataset.zip(blocks.rebatch(width), scales)
 

@@ -73,8 +73,15 @@ class Block(NamedTuple):
 class SpanReader:
     """Reads spans by their index, with `reader` or else as TFRecord files."""
 
-    def __init__(self, spans: Sequence[FileSpan], reader: Reader | None, block_size: int) -> None:
+    def __init__(
+        self,
+        spans: Sequence[FileSpan],
+        reader: Reader | None,
+        block_size: int,
+        record_bytes: int | None,
+    ) -> None:
         self._reader, self._block_size = reader, block_size
+        self._longest = record_bytes or np.iinfo(np.int64).max
         bad = [i * _NUMBERS + number for i, span in enumerate(spans) for number in span.bad]
         with tf.init_scope():
             self.counts = _integers([-1 if span.count is None else span.count for span in spans])
@@ -101,7 +108,8 @@ class SpanReader:
             expected, before, size = state
             turn, (records, at_end) = element
             start, seen = first + skip + before, before + tf.size(records, tf.int64)
-            size += tf.reduce_sum(tf.cast(tf.strings.length(records) + _FRAMING_BYTES, tf.int64))
+            lengths = tf.cast(tf.strings.length(records), tf.int64)
+            size += tf.reduce_sum(lengths + _FRAMING_BYTES)
             sound = tf.equal(turn, expected) & ~(at_end & (count < 0) & (size < least_bytes))
             miscounted = (count >= 0) & ((seen > count) | (at_end & (seen < count)))
             checks = [
@@ -118,6 +126,14 @@ class SpanReader:
                     "It has changed or is cut short, or `counts` is wrong.",
                     path,
                     self.counts[index],
+                ),
+                _require(
+                    tf.reduce_max(lengths) <= self._longest,
+                    "{}, record {} or soon after: a record is beyond the limit of "
+                    f"{self._longest:,} bytes. If the file is right, pass "
+                    "limits=kdm.Limits(record_bytes=...).",
+                    path,
+                    start,
                 ),
             ]
             with tf.control_dependencies(checks):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from keras_datamodule.compat.datasets import fast_iterating, flat_map
+from keras_datamodule.compat.datasets import fast_iterating, flat_map, unstackable
 from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.engine.plan.randomness import key_of
 
@@ -74,6 +74,7 @@ class Tail:
     seed: int = 0
     prefetch: int | None = None
     num_parallel_calls: int | None = None
+    shard_index: int = 0
 
     def once(self, feed: Feed) -> tf.data.Dataset:
         """The same batches on every pass."""
@@ -129,8 +130,10 @@ class Tail:
         batch = unpack(element)
         for transform in self.transforms:
             batch = _checked(transform(batch), transform)
+        # Each shard has noise of its own. The first one's is that of a run without shards.
+        shard = (self.shard_index,) if self.shard_index else ()
         for index, augment in enumerate(self.augment if step is not None else ()):
-            key = tf.constant(key_of(self.seed, "augment", index) >> 1, tf.int64)
+            key = tf.constant(key_of(self.seed, "augment", index, *shard) >> 1, tf.int64)
             batch = _checked(augment(batch, tf.stack([key, step])), augment)
         return pack(batch)
 
@@ -176,7 +179,7 @@ class Tail:
         options.experimental_distribute.auto_shard_policy = by_data
         if not self._needs_tuner(feed):  # Its bookkeeping slows every batch.
             options.autotune.enabled = False
-        return fast_iterating(batches.with_options(options))
+        return fast_iterating(unstackable(batches).with_options(options))
 
 
 def _lazily(make: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:

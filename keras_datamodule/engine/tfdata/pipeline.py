@@ -1,13 +1,14 @@
 """The `Feed` behind `make_batches`: a user's examples, shuffled, padded, bucketed and sharded."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
+from keras_datamodule.engine.plan.buckets import MOST_WIDTHS
 from keras_datamodule.engine.plan.order import Sampling
 from keras_datamodule.engine.plan.randomness import key_of
 from keras_datamodule.engine.plan.steps import Batching
@@ -19,6 +20,7 @@ Dataset: TypeAlias = tf.data.Dataset
 
 _BUFFER_BYTES = 256 << 20
 _BUFFER_EXAMPLES = 100_000
+_MEASURED_EXAMPLES = 20_000
 _BOUNDS = np.unique(np.geomspace(4, 1 << 30, 88).astype(np.int64))  # Bucket edges, 25% apart.
 
 
@@ -69,6 +71,7 @@ class PipelineFeed:
                     "Lower the batch size, or pass drop_remainder=False."
                 )
             self._last_size = sizes[-1]
+        self._shapes = self._measure_buckets() if padding.buckets else []
 
     def epoch(self, epoch: tf.Tensor, start: tf.Tensor) -> Dataset:
         """The batches of an epoch, from step `start` on."""
@@ -85,7 +88,8 @@ class PipelineFeed:
         )
         if shard.count == 1 and divides:
             return batches
-        return batches.map(lambda *parts: pack(slice_batch(unpack(parts), shard, not divides)))
+        options = (shard, not divides, self._batching.training)
+        return batches.map(lambda *parts: pack(slice_batch(unpack(parts), *options)))
 
     def _is_kept(self, place: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         key = tf.stack([seed, seed * 0])
@@ -108,12 +112,44 @@ class PipelineFeed:
         if not self._padding.buckets:
             return self._pad(examples, size, whole)
         budget = self._padding.batch_tokens
-        sizes = np.full_like(_BOUNDS, size) if budget is None else np.maximum(1, budget // _BOUNDS)
+        sizes = np.full_like(_BOUNDS, size)
+        if budget is not None:
+            sizes = np.maximum(1, self._batching.rows_within(budget, _BOUNDS))
+
+        def batches_of(bucket: tf.Tensor, members: Dataset) -> Dataset:
+            shapes = [tf.gather(by_bucket, bucket) for by_bucket in self._shapes]
+            return self._pad(members, tf.gather(sizes, bucket), whole, shapes)
+
         return examples.group_by_window(
             key_func=self._bucket,
-            reduce_func=lambda bucket, members: self._pad(members, tf.gather(sizes, bucket), whole),
+            reduce_func=batches_of,
             window_size_func=lambda bucket: tf.gather(sizes, bucket),
         )
+
+    def _measure_buckets(self) -> list[np.ndarray]:
+        """For each leaf, [buckets, axes] the shape to pad to: the largest among the first examples.
+
+        Under XLA or JAX each new shape costs seconds of compilation. A bucket's upper edge won't do
+        as its width, since it may lie beyond the longest input that the model takes.
+        """
+
+        def measure(*example: Any) -> Any:
+            leaves = [_to_dense(leaf) for leaf in tf.nest.flatten(example) if leaf is not None]
+            return self._bucket(*example), *(tf.shape(leaf) for leaf in leaves)
+
+        with tf.init_scope():
+            first = self._examples.take(_MEASURED_EXAMPLES).map(measure).batch(_MEASURED_EXAMPLES)
+            measured = list(first.as_numpy_iterator())
+        if not measured:
+            return []
+        [(buckets, *shapes)] = measured
+        if self._padding.batch_tokens is None and len(used := np.unique(buckets)) > MOST_WIDTHS:
+            narrowest = used[-MOST_WIDTHS]  # The buckets below it take its width.
+            buckets = np.where(buckets <= narrowest, 0, buckets)
+        tables = [np.zeros((len(_BOUNDS), shape.shape[1]), np.int32) for shape in shapes]
+        for table, shape in zip(tables, shapes, strict=True):
+            np.maximum.at(table, buckets, shape)
+        return [np.maximum.accumulate(table) for table in tables]
 
     def _bucket(self, *example: Any) -> tf.Tensor:
         if self._padding.length_fn is not None:
@@ -127,15 +163,19 @@ class PipelineFeed:
             tf.debugging.assert_less_equal(length, np.int64(budget), message)
         return tf.searchsorted(_BOUNDS, length[None], out_type=tf.int64)[0]
 
-    def _pad(self, examples: Dataset, size: Any, whole: bool) -> Dataset:
+    def _pad(
+        self, examples: Dataset, size: Any, whole: bool, shapes: Sequence[tf.Tensor] = ()
+    ) -> Dataset:
         spec = examples.element_spec
         specs = tf.nest.flatten(spec)
         if all(leaf is None or leaf.shape.is_fully_defined() for leaf in specs):
             return examples.batch(size, whole)
         # `padded_batch` rejects sparse tensors, so they pass through it serialised.
         flat = examples.map(lambda *example: tuple(map(_to_dense, tf.nest.flatten(example))))
-        fills = map(_fill, tf.nest.flatten(_spread(self._padding.values, spec)), specs)
-        batches = flat.padded_batch(size, padding_values=tuple(fills), drop_remainder=whole)
+        fills = tuple(map(_fill, tf.nest.flatten(_spread(self._padding.values, spec)), specs))
+        batches = flat.padded_batch(size, padding_values=fills, drop_remainder=whole)
+        if shapes:
+            batches = batches.map(lambda *leaves: tuple(map(_widen, leaves, shapes, fills)))
         return batches.map(
             lambda *leaves: tf.nest.pack_sequence_as(spec, list(map(_restore, leaves, specs)))
         )
@@ -156,6 +196,15 @@ def _fill(value: Any, spec: tf.TypeSpec) -> tf.Tensor:
     if isinstance(spec, tf.SparseTensorSpec) or spec.dtype == tf.string:
         return tf.constant(value if isinstance(value, str | bytes) else "")
     return tf.cast(0 if value is None else value, spec.dtype)
+
+
+def _widen(batch: tf.Tensor, shape: tf.Tensor, fill: tf.Tensor) -> tf.Tensor:
+    """Pads a batch's rows to at least `shape`."""
+    if batch.shape[1:].is_fully_defined():
+        return batch
+    missing = tf.concat([[0], tf.maximum(0, shape - tf.shape(batch)[1:])], axis=0)
+    wider = tf.pad(batch, tf.stack([missing * 0, missing], axis=1), constant_values=fill)
+    return tf.ensure_shape(wider, batch.shape)
 
 
 def _to_dense(leaf: Any) -> tf.Tensor:

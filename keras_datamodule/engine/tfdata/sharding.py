@@ -28,16 +28,19 @@ def rows_of(batch: Any) -> tf.Tensor:
     return tf.shape(leaf, tf.int64)[0]
 
 
-def shard_rows(real: tf.Tensor, shard: Shard) -> tuple[tf.Tensor, tf.Tensor]:
+def shard_rows(real: tf.Tensor, shard: Shard, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
     """This shard's rows of a global batch of `real` rows, and what to multiply their weights by.
 
-    As in `Plan`, fillers repeat the last real row with weight 0. Real rows weigh more to make up
-    for them: 3 rows filled up to 4 get 4/3 each, so the batch's mean loss is unchanged.
+    As in `Plan`, fillers repeat the last real row with weight 0. In training, real rows weigh more
+    to make up for them: 3 rows filled up to 4 get 4/3 each, so the batch's mean loss is unchanged.
+    Otherwise they keep their weights, so that a weighted mean over all shards counts each once.
     """
     filled = -(-real // shard.replicas) * shard.replicas
     size = filled // shard.count
     rows = tf.range(size) + size * shard.index
-    scale = tf.cast(rows < real, tf.float32) * tf.cast(filled / real, tf.float32)
+    scale = tf.cast(rows < real, tf.float32)
+    if training:
+        scale *= tf.cast(filled / real, tf.float32)
     return tf.minimum(rows, real - 1), scale
 
 
@@ -53,9 +56,9 @@ def scale_weights(batch: Batch, scale: tf.Tensor) -> Batch:
     return batch._replace(sample_weight=tf.nest.map_structure(scaled, batch.sample_weight))
 
 
-def slice_batch(batch: Batch, shard: Shard, with_weights: bool = True) -> Batch:
+def slice_batch(batch: Batch, shard: Shard, with_weights: bool, training: bool = True) -> Batch:
     """This shard's part of a global batch. Leave out the weights only if every batch divides."""
-    rows, scale = shard_rows(rows_of(batch.x), shard)
+    rows, scale = shard_rows(rows_of(batch.x), shard, training)
     batch = tf.nest.map_structure(lambda leaf: _take(leaf, rows), batch)
     return scale_weights(batch, scale) if with_weights else batch
 

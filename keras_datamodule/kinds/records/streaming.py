@@ -115,7 +115,8 @@ class Streamed:
 
     def feed(self, split: str, batching: Batching, sampling: Sampling) -> StreamFeed:
         options = self._options
-        stream = Stream(self._parts[split], self._parser(split), options.reader, options.dataset_fn)
+        functions = (self._parser(split), options.reader, options.dataset_fn)
+        stream = Stream(self._parts[split], *functions, self._recipe.limits.record_bytes)
         flow = self._flow() if batching.training else Flow(reader_threads=options.reader_threads)
         if flow.service and batching.shard.count > 1:
             raise ValueError("`service` feeds one trainer, and can't give several equal steps.")
@@ -186,6 +187,8 @@ class Streamed:
         name = identity.store_name(
             recipe.owner, settings, identity.Origin(self._kind, self._sources)
         )
+        if name is None:  # The module can't be cached.
+            return temporary_store(self._examine).info
         return cached_store(recipe.cache_dir, *name, self._examine).info
 
     def _surveyor(self, split: str, writer: StoreWriter) -> Surveyor:
@@ -238,7 +241,12 @@ class Streamed:
 
         def parts_of(source: Source) -> list[FileSpan]:
             given = self._options.count_of
-            wholes = [surveyor.glance(path) for path in source.files]
+            is_read = ledger.skip_faults or (counting and None in map(given, source.files))
+            if is_read:
+                wholes = [surveyor.glance(path) for path in source.files]
+            else:
+                wholes = surveyor.glance_at_few(source.files)
+                surveyor.check_lengths(wholes)
             if not ledger.skip_faults:
                 wholes = [replace(whole, count=given(whole.path)) for whole in wholes]
             if limit and size_of(wholes) is None:

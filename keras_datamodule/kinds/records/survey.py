@@ -2,7 +2,10 @@
 
 import contextlib
 import itertools
+import mmap
+import os
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,6 +19,7 @@ from keras_datamodule.kind.job import no_examples
 from keras_datamodule.ledger import BAD_RECORDS, Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files import access
+from keras_datamodule.readers.files.checksums import FOOTER, HEADER, find_corrupt
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.tfrecord.examples import PARSE_ERRORS
@@ -24,6 +28,9 @@ from keras_datamodule.readers.tfrecord.framing import RecordRun, Scanner, read_r
 _BATCH = 1024
 _PROBE = 64
 _LEAST_BYTES_A_FILE = 1 << 20
+_PEEKS = 4
+_WALKED_BYTES = 1 << 30
+_WALKED_RECORDS = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,52 @@ class Surveyor:
                 file.seek(max(0, size - 4))
                 least_bytes = int.from_bytes(file.read(4), "little")
         return FileSpan(path, (compression or "").upper(), least_bytes=least_bytes)
+
+    def glance_at_few(self, paths: Sequence[str]) -> list[FileSpan]:
+        """As `glance`, but remote files of one suffix are taken to be packed as a few of them are.
+
+        Each peek at a file in a bucket fetches a block of up to 64 MiB.
+        """
+        alike: dict[str, list[str]] = {}
+        for path in filter(access.is_remote, paths if self.reader is None else ()):
+            suffix = re.sub(r"\d", "", os.path.splitext(path)[1])
+            alike.setdefault(suffix, []).append(path)
+        found: dict[str, FileSpan] = {}
+        for group in alike.values():
+            places = np.unique(np.linspace(0, len(group) - 1, _PEEKS).astype(int))
+            peeked = {group[place]: self.glance(group[place]) for place in places}
+            if len(packings := {span.compression for span in peeked.values()}) == 1:
+                packing = packings.pop()
+                for path in group:
+                    size = 0 if packing else access.file_size(path)
+                    found[path] = FileSpan(path, packing, least_bytes=size)
+            found |= peeked
+        return [found.get(path) or self.glance(path) for path in paths]
+
+    def check_lengths(self, wholes: Sequence[FileSpan]) -> None:
+        """Steps from header to header of plain local files, for about a second at most.
+
+        TensorFlow sets aside as much memory as a header asks for, and crashes if there isn't any.
+        """
+        limits, bytes_left, records_left = self.reading.limits, _WALKED_BYTES, _WALKED_RECORDS
+        length_at = struct.Struct("<Q").unpack_from
+        for path, size in (
+            (whole.path, whole.least_bytes) for whole in wholes if not whole.compression
+        ):
+            if access.is_remote(path) or size < HEADER or min(bytes_left, records_left) <= 0:
+                continue
+            at, number, last = 0, 0, min(size - HEADER, bytes_left)
+            with (
+                open(path, "rb") as file,
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+            ):
+                while at <= last and (number := number + 1) <= records_left:
+                    [length] = length_at(data, at)
+                    if length > limits.record_bytes and _is_sound(data[at : at + HEADER]):
+                        where = f"{path}, record {number}"
+                        raise limits.exceeded("record_bytes", where, f"has {length:,} bytes")
+                    at += HEADER + length + FOOTER
+            bytes_left, records_left = bytes_left - size, records_left - number
 
     def runs(self, path: str) -> Iterator[RecordRun]:
         """A file's records."""
@@ -167,6 +220,11 @@ class Surveyor:
                 'Fix it, or pass on_error="skip".'
             )
         )
+
+
+def _is_sound(header: bytes) -> bool:
+    """Whether a length matches its checksum. TensorFlow itself refuses one that doesn't."""
+    return not find_corrupt([header[:-FOOTER]], header, [HEADER])
 
 
 def trim(parts: Sequence[FileSpan], size: int) -> list[FileSpan]:

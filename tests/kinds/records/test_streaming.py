@@ -1,9 +1,11 @@
 import collections
 import gzip
+import struct
 import subprocess
 import sys
 import zlib
 
+import google_crc32c
 import keras
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import tensorflow as tf
 import keras_datamodule as kdm
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.inspection import inspect
+from keras_datamodule.readers.files import access
 
 LISTS = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
 NUMBERED = {"features": ["n"], "label": "y", "streaming": True}
@@ -393,3 +396,39 @@ def test_inspect_decodes_a_streamed_batch(tmp_path, options):
     batch = inspect(data)["batch"]
     assert batch["y"] == ["a", "a"]
     assert batch["x[n]"] == [10, 30] if data.as_matrix else batch["x[s]"]["values"] == [2, 2]
+
+
+def claim_a_terabyte(content):
+    length = struct.pack("<Q", 1 << 40)
+    crc = google_crc32c.value(length)
+    return content + length + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+
+@pytest.mark.parametrize("counts", [None, False, {"part-01": 51}])
+def test_a_header_beyond_the_limit_is_refused_before_tensorflow_sees_it(tmp_path, counts):
+    write(shards(tmp_path, 1, 50) / "part-01", numbered(range(50)), claim_a_terabyte)
+    data = kdm.RecordDataModule(tmp_path, counts=counts, **NUMBERED, **LARGE)
+    with pytest.raises(kdm.DataError, match="part-01, record 51: has 1,099,511,627,776 bytes"):
+        data.prepare()
+
+
+def test_a_packed_record_beyond_the_limit_is_an_error_while_streaming(tmp_path):
+    long = example(n=[0], y=[0], padding=[b"x" * 5000])
+    write(shards(tmp_path, 1, 50) / "part-01", [long], gzip.compress)
+    data = kdm.RecordDataModule(tmp_path, limits={"record_bytes": 999}, **NUMBERED, **LARGE)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="part-01, record 1 .* limit of 999"):
+        list(data.train_dataset())
+
+
+def test_few_remote_shards_are_opened_while_preparing(tmp_path, monkeypatch):
+    folder = f"ram://{tmp_path.name}"
+    for i in range(40):
+        suffix, packing = (".gz", "GZIP") if i % 2 else ("", "")
+        with tf.io.TFRecordWriter(f"{folder}/part-{i:02}{suffix}", packing) as writer:
+            for record in numbered(range(i * 3, i * 3 + 3)):
+                writer.write(record)
+    opened, open_raw = set(), access.open_raw
+    monkeypatch.setattr(access, "open_raw", lambda path: opened.add(path) or open_raw(path))
+    data = kdm.RecordDataModule(f"{folder}/part-*", **NUMBERED, **LARGE)
+    assert sorted(seen(data.train_dataset())) == list(range(120))
+    assert 0 < len(opened) <= 8
