@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from keras_datamodule import paths
+
 T = TypeVar("T")
 
 
@@ -109,6 +111,6 @@ def local_folder(name: str, value: Any) -> Path | None:
     """Accepts None or a local path. Memory maps and atomic renames need a real file system."""
     if value is None:
         return None
-    if not isinstance(value, str | os.PathLike) or "://" in os.fspath(value):
+    if not isinstance(value, str | os.PathLike) or paths.is_remote(paths.spelled_out(value)):
         raise ValueError(expected(name, "a local folder", value))
-    return Path(value).expanduser().absolute()
+    return Path(paths.spelled_out(value)).absolute()

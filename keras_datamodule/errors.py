@@ -9,6 +9,10 @@ from types import ModuleType
 class DataError(ValueError):
     """A fault in the data. The message says where it is, what it is and how to mend it."""
 
+    def __str__(self) -> str:
+        # Messages hold file names and cells, whose control characters a terminal would act on.
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
 
 class NoSuchFileError(DataError):
     """A path names no file."""

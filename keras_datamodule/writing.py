@@ -10,6 +10,8 @@ from typing import IO
 import tensorflow as tf
 from boltons.fileutils import atomic_save
 
+from keras_datamodule import paths
+
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str], draft: str | None = None) -> Iterator[IO[bytes]]:
@@ -17,10 +19,10 @@ def replacing(path: str | os.PathLike[str], draft: str | None = None) -> Iterato
 
     `draft` names the file until then. With one writer, a fixed name keeps kills from leaving many.
     """
-    path, draft = os.fspath(path), draft or f".{uuid.uuid4().hex}.tmp"
+    path, draft = paths.checked(path), draft or f".{uuid.uuid4().hex}.tmp"
     try:
         tf.io.gfile.makedirs(folder := os.path.dirname(path) or ".")
-        if "://" not in path:
+        if not paths.is_remote(path):
             with atomic_save(path, part_file=draft, overwrite_part=True) as file:
                 yield file
             return

@@ -14,12 +14,15 @@ from keras_datamodule import checks
 from keras_datamodule.errors import DataError, suggest
 from keras_datamodule.module.held import held_by
 from keras_datamodule.module.watching import is_ours
+from keras_datamodule.prepare.fingerprint import Fingerprint
 from keras_datamodule.readers.limits import Limits
 
 T = TypeVar("T")
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-_from_a_file: ContextVar[Collection[str]] = ContextVar("from_a_file", default=())
+_importable: ContextVar[Collection[str] | None] = ContextVar("importable", default=None)
+
+imported_names: set[str] = set()  # Every name that `import_name` has resolved.
 
 
 class ModuleOptions(TypedDict, total=False):
@@ -132,20 +135,31 @@ def parameters_of(cls: type) -> dict[str, inspect.Parameter]:
     return found
 
 
+def spelled_in(cls: type) -> set[str]:
+    """The strings that the constructors of a user's class hold, whatever they are given."""
+    fingerprint = Fingerprint({cls.__module__.partition(".")[0]})
+    for base in (base for base in cls.__mro__[:-1] if not is_ours(base)):
+        fingerprint.watch(base, dict(vars(base)), ())
+        fingerprint.of([vars(base).get("__init__"), vars(base).get("make_kind")])
+    fingerprint.members()
+    return fingerprint.texts | fingerprint.uses.texts
+
+
 @contextlib.contextmanager
-def never_importing(names: Collection[str]) -> Iterator[None]:
-    """Keeps constructors from importing these names, which came from a saved module."""
-    token = _from_a_file.set(names)
+def importing_only(names: Collection[str]) -> Iterator[None]:
+    """Keeps constructors from importing any other name, which may come from a saved module."""
+    token = _importable.set(names)
     try:
         yield
     finally:
-        _from_a_file.reset(token)
+        _importable.reset(token)
 
 
 def import_name(name: str) -> Any:
     """Imports what `"package.module:name"` names."""
-    if name in _from_a_file.get():
-        raise DataError(f"The saved module names {name!r}, which `save` never writes.")
+    if (allowed := _importable.get()) is not None and name not in allowed:
+        raise DataError(f"The saved module names {name!r}, and loading imports nothing.")
+    imported_names.add(name)
     module, _, attribute = name.partition(":")
     try:
         return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))

@@ -8,13 +8,13 @@ from typing import Any, NoReturn
 import tensorflow as tf
 
 import keras_datamodule
+from keras_datamodule import paths
 from keras_datamodule.errors import DataError
-from keras_datamodule.module.arguments import build, never_importing
+from keras_datamodule.module.arguments import build, importing_only, spelled_in
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.saving import FILE, FORMAT_VERSION, OUR_PREFIX
 from keras_datamodule.module.serialization import deserialize, find_custom
-from keras_datamodule.prepare.identity import strings_in
 from keras_datamodule.prepare.learnt import Learnt
 
 
@@ -34,17 +34,24 @@ def load(
         >>> data = kdm.load("run/datamodule")
         >>> kdm.predict(model, data, "new.csv")
     """
-    saved = _read(os.path.join(path, FILE))
-    config = dict(saved["config"])
-    augment = config.pop("augment", None)
-    config = deserialize(config, custom_objects)
-    if augment is not None:
-        config["augment"] = [_for_training(entry, custom_objects) for entry in augment]
-    with never_importing(set(strings_in(saved["config"]))):
-        core = Core(build(_find_class(saved["class"], custom_objects), config))
-    core.held.saved_inputs = deserialize(saved["inputs"])
-    if saved["learnt"] is not None:
-        core.held.learnt = Learnt.of(core.kind, saved["learnt"], is_frozen=True)
+    file = os.path.join(paths.saved_folder(path), FILE)
+    saved = _read(file)
+    cls = _find_class(saved["class"], custom_objects)
+    with importing_only(spelled_in(cls)):
+        try:
+            config = dict(saved["config"])
+            augment = config.pop("augment", None)
+            config, inputs = deserialize(config, custom_objects), deserialize(saved["inputs"])
+            if augment is not None:
+                config["augment"] = [_for_training(entry, custom_objects) for entry in augment]
+        except (KeyError, TypeError) as error:
+            raise DataError(
+                f"{file} is damaged, or doesn't fit your classes ({error!r}). Save it again."
+            ) from error
+        core = Core(build(cls, config))
+        core.held.saved_inputs, kind = inputs, core.kind
+        if saved["learnt"] is not None:
+            core.held.learnt = Learnt.of(kind, saved["learnt"], is_frozen=True)
     return core.module
 
 

@@ -75,7 +75,7 @@ def serialize(value: Any) -> Any:
         fields = [field.name for field in dataclasses.fields(value) if field.init]  # type: ignore[arg-type]
         return _tagged(type(value).__name__, {f: serialize(getattr(value, f)) for f in fields})
     if isinstance(value, Mapping):
-        if all(isinstance(key, str) for key in value):
+        if _has_plain_keys(value):
             return {key: serialize(item) for key, item in value.items()}
         return _tagged("dict", serialize(list(value.items())))
     if isinstance(value, list | tuple | range | tf.TensorShape):
@@ -96,8 +96,26 @@ def serialize_exactly(value: Any) -> Any:
         return _tagged(type(value).__name__, list(map(serialize_exactly, items)))
     if type(value) is dict:
         items = {key: serialize_exactly(item) for key, item in value.items()}
-        return serialize(items) if not all(isinstance(key, str) for key in items) else items
+        pairs = [[serialize_exactly(key), item] for key, item in items.items()]
+        return items if _has_plain_keys(items) else _tagged("dict", pairs)
     return serialize(value)
+
+
+def _has_plain_keys(mapping: Mapping[Any, Any]) -> bool:
+    return all(isinstance(key, str) and key != _TAG for key in mapping)
+
+
+def lossy_part(value: Any) -> Any:
+    """A part of a user's own argument that would come back as something less, or None."""
+    if isinstance(value, np.ndarray):
+        return value if np.ma.is_masked(value) or value.dtype.names else None
+    if isinstance(value, _TF_FEATURES) or not isinstance(value, Mapping | list | tuple | set):
+        is_rebuilt = dataclasses.is_dataclass(value) and not isinstance(value, type | Spec)
+        return lossy_part(getattr(value, "__dict__", None)) if is_rebuilt else None
+    if hasattr(value, "_fields") or hasattr(value, "__missing__"):  # namedtuple, defaultdict
+        return value
+    parts = map(lossy_part, value.values() if isinstance(value, Mapping) else value)
+    return next((part for part in parts if part is not None), None)
 
 
 def serialize_source(source: Any, keep_data: bool) -> Any:
@@ -175,7 +193,9 @@ def deserialize(value: Any, custom_objects: Mapping[str, Any] | None = None) -> 
     if tag in _PLAIN:
         return _PLAIN[tag](content)
     classes = {cls.__name__: cls for cls in (Mixture, Limits, *_TF_FEATURES, *_SPECS)}
-    return (classes.get(tag) or find_custom(tag, custom_objects))(**content)
+    if not isinstance(found := classes.get(tag) or find_custom(tag, custom_objects), type):
+        raise TypeError(f'"{tag}" is no class')  # A function would be run.
+    return found(**content)
 
 
 def _rebuild(name: str, config: Any, custom_objects: Mapping[str, Any] | None) -> Any:

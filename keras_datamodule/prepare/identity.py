@@ -1,23 +1,22 @@
 """Fingerprints: which cached store serves a module, and whether its files have changed."""
 
-import hashlib
-import json
 import os
-import pickle
 import re
-import uuid
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
-from keras_datamodule.errors import DataError
+from keras_datamodule.errors import DataError, printable
 from keras_datamodule.kind import Kind
+from keras_datamodule.prepare.fingerprint import Fingerprint
 from keras_datamodule.prepare.recipe import Sources
-from keras_datamodule.readers.files.access import stamp
-from keras_datamodule.readers.files.fingerprint import data_checksum, file_checksum
+from keras_datamodule.readers.files.access import is_remote, same_file_key, stamp
+from keras_datamodule.readers.files.fingerprint import file_checksum
+from keras_datamodule.readers.files.sources import LineFiles, Source
 
 # Raise it when a fix changes the examples that some source gives. Caches then rebuild, and older
 # checkpoints may resume with another length of epoch.
-REVISION = 2
+REVISION = 3
 
 _STORED_COLUMNS = 2  # Raise it when a kind stores other columns. Only caches rebuild.
 _UNREADABLE = [0]
@@ -30,6 +29,7 @@ class Origin:
         self.sources = sources
         self._files = {s: [p for one in own for p in kind.files(one)] for s, own in sources.items()}
         self.stamps = {path: _stamp(path) for paths in self._files.values() for path in paths}
+        _warn_of_shared_files(sources)
 
     def size(self, split: str) -> int:
         """The bytes of a source's files."""
@@ -47,7 +47,7 @@ class Origin:
         found: dict[str, Any] = {}
         for split, own in self.sources.items():
             files = [path for path in self._files[split] if self.stamps[path] != _UNREADABLE]
-            in_memory = [data_checksum(source.data) for source in own if source.data is not None]
+            in_memory = [_digest_data(s, Fingerprint()) for s in own if s.data is not None]
             found[f"{split} data"] = [*map(file_checksum, files), *in_memory]
         return found
 
@@ -59,55 +59,58 @@ def _stamp(path: str) -> list[int]:
         return _UNREADABLE
 
 
-def store_name(cls: type, settings: Mapping[str, Any], origin: Origin) -> tuple[str, str]:
-    """Names a store by its recipe (class, settings and sources) and the edition of its files."""
-    described = {
+def _warn_of_shared_files(sources: Sources) -> None:
+    """Warns if one file is in two sources, or twice in a column, as its rows may then leak."""
+    first: dict[Any, str] = {}
+    for source in (one for split, own in sources.items() if split != "predict" for one in own):
+        columns = source.data if isinstance(source.data, dict) else {}
+        lines = {name: own.paths for name, own in columns.items() if isinstance(own, LineFiles)}
+        for column, paths in {None: source.files, **lines}.items():
+            for path in paths:
+                if (key := (column, same_file_key(path))) in first:
+                    warnings.warn(
+                        f"{printable(path)} is read for `{first[key]}` and again for "
+                        f"`{source.name}`, so held-out rows may also be trained on. Name it once.",
+                        stacklevel=2,
+                    )
+                    return
+                first[key] = source.name
+
+
+def _digest_data(source: Source, fingerprint: Fingerprint) -> str:
+    """The digest of what a source holds in memory. Where its files lie is no part of it."""
+    data = source.data
+    if isinstance(data, dict):
+        data = {n: len(own.paths) if isinstance(own, LineFiles) else own for n, own in data.items()}
+    return fingerprint.of_data(data)
+
+
+def store_name(cls: type, settings: Mapping[str, Any], origin: Origin) -> tuple[str, str] | None:
+    """Names a store by its recipe (class, arguments, sources) and its edition (files and code).
+
+    If something has no fingerprint, a cached store could be stale. It then warns and gives None.
+    """
+    fingerprint = Fingerprint()
+    sources = {
         split: [
             [
-                [path if "://" in path else os.path.abspath(path) for path in source.paths],
-                list(source.data) if isinstance(source.data, dict) else None,
-                data_checksum(source.data),
+                [path if is_remote(path) else os.path.abspath(path) for path in source.paths],
+                _digest_data(source, fingerprint),
             ]
             for source in own
         ]
         for split, own in origin.sources.items()
     }
-    recipe = _digest([cls.__module__, cls.__qualname__, settings, described])
-    # A setting may name a file too: a vocabulary, a tokenizer.
-    named = {text: stamp(text) for text in strings_in(settings) if _is_local_file(text)}
+    if unknown := sorted({*settings["unknown"], *fingerprint.unknown}):
+        warnings.warn(
+            f"{cls.__name__} is not cached, since a change to these objects could not be seen: "
+            f"{', '.join(unknown)}. To use `cache_dir`, make them inside the hook that needs "
+            "them, from arguments such as a path.",
+            stacklevel=2,
+        )
+        return None
+    lasting = {name: value for name, value in settings.items() if name != "edition"}
+    recipe = [cls.__module__, cls.__qualname__, lasting, sources]
+    edition = [list(origin.stamps.values()), settings["edition"], REVISION, _STORED_COLUMNS]
     readable = re.sub(r"\W", "", cls.__name__)
-    edition = [list(origin.stamps.values()), named, REVISION, _STORED_COLUMNS]
-    return f"{readable}-{recipe}", _digest(edition)
-
-
-def _digest(value: Any) -> str:
-    text = json.dumps(value, default=_describe_object)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def _describe_object(value: Any) -> Any:
-    """What identifies a setting that has no JSON form. Failing all else, the store is rebuilt."""
-    if code := getattr(value, "__code__", None):
-        constants = [item for item in code.co_consts if not hasattr(item, "co_code")]
-        captured = [cell.cell_contents for cell in value.__closure__ or ()]
-        state = data_checksum([constants, captured, value.__defaults__, code.co_names])
-        return [value.__qualname__, code.co_code.hex(), state, repr(getattr(value, "__self__", ""))]
-    if re.search(r" at 0x[0-9a-f]+", repr(value)):  # The next object may get the same address.
-        try:
-            return hashlib.sha256(pickle.dumps(value)).hexdigest()
-        except Exception:  # Whatever an object's own pickling raises.
-            return uuid.uuid4().hex
-    return data_checksum(value)
-
-
-def strings_in(value: Any) -> Iterator[str]:
-    """Every string among the values of some JSON."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(item)
-
-
-def _is_local_file(text: str) -> bool:
-    return "://" not in text and os.path.isfile(text) and os.access(text, os.R_OK)
+    return f"{readable}-{fingerprint.of_data(recipe)[:16]}", fingerprint.of_data(edition)[:16]

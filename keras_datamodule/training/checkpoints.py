@@ -4,12 +4,14 @@ A checkpoint is a ZIP archive of `state.json` and one `.npy` file for each array
 checksums reveal damage.
 """
 
+import contextlib
 import io
 import json
 import os
 import re
 import warnings
 import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +21,7 @@ import tensorflow as tf
 from keras_datamodule.errors import DataError
 from keras_datamodule.writing import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEPT = 3
 
 _NAME = re.compile(r"epoch-(\d+)-step-(\d+)\.ckpt")
@@ -61,8 +63,10 @@ def read_latest(folder: str, before: tuple[int, int] | None = None) -> Checkpoin
     """The newest checkpoint that is intact, or None if the folder has none at all."""
     paths = [path for at, path in _listing(folder) if before is None or at < before]
     for path in paths:
+        with _reaching(path), tf.io.gfile.GFile(path, "rb") as file:
+            content = file.read()
         try:
-            return _read_file(path)
+            return _parse(path, content)
         except _NewerFormatError:
             raise
         except Exception as error:  # Damage shows as almost any error, from zipfile to NumPy.
@@ -77,9 +81,23 @@ class _NewerFormatError(ValueError):
     pass
 
 
+@contextlib.contextmanager
+def _reaching(path: str) -> Iterator[None]:
+    """Keeps a fault of the file system from passing for a missing or damaged checkpoint."""
+    try:
+        yield
+    except (tf.errors.OpError, OSError) as error:
+        raise OSError(
+            f"Can't open {path}: {error}. Check the path and its permissions, and run again."
+        ) from error
+
+
 def _listing(folder: str) -> list[tuple[tuple[int, int], str]]:
     """Each checkpoint's (epoch, step) and path, newest first."""
-    names = tf.io.gfile.listdir(folder) if tf.io.gfile.isdir(folder) else []
+    with _reaching(folder):
+        # Made, not asked for: `isdir` says False on any error, which would begin the run again.
+        tf.io.gfile.makedirs(folder)
+        names = tf.io.gfile.listdir(folder)
     matches = filter(None, map(_NAME.fullmatch, names))
     found = [((int(m[1]), int(m[2])), os.path.join(folder, m[0])) for m in matches]
     return sorted(found, reverse=True)
@@ -103,8 +121,8 @@ def _write_archive(file: Any, checkpoint: Checkpoint) -> None:
                     np.save(member, plain, allow_pickle=False)
 
 
-def _read_file(path: str) -> Checkpoint:
-    with tf.io.gfile.GFile(path, "rb") as file, zipfile.ZipFile(io.BytesIO(file.read())) as archive:
+def _parse(path: str, content: bytes) -> Checkpoint:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
         manifest = json.loads(archive.read("state.json"))
         if manifest["format_version"] > FORMAT_VERSION:
             raise _NewerFormatError(

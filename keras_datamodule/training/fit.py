@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_datamodule import checks
+from keras_datamodule import checks, paths
 from keras_datamodule.compat.patches import with_length
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.core import Core
@@ -57,6 +57,7 @@ def fit(
         raise ValueError("`checkpoint_every` needs a `checkpoint_dir`.")
     if given := [name for name in _THE_MODULES if fit_kwargs.get(name) is not None]:
         raise TypeError(f"kdm.fit takes no `{given[0]}`: the data module decides that.")
+    folder = None if checkpoint_dir is None else paths.saved_folder(checkpoint_dir)
 
     placement = find_placement(model, data)
     with placement.scope(model), contextlib.ExitStack() as stack:
@@ -73,8 +74,8 @@ def fit(
             options["validation_data"] = placement.for_evaluation(Core(data), "eval")
         theirs = keras.tree.flatten(options.pop("callbacks", None) or [])
         callbacks = [schedule, *theirs]
-        if checkpoint_dir is not None:
-            run = _open_run(os.fspath(checkpoint_dir), every, local, schedule, placement, theirs)
+        if folder is not None:
+            run = _open_run(folder, every, local, schedule, placement, theirs)
             if run.resumed is not None:
                 is_over = state.has_stopped_early(theirs, run.resumed)
                 options["initial_epoch"] = epochs if is_over else run.resumed.epoch

@@ -133,3 +133,18 @@ def test_racing_processes_build_once(tmp_path):
         racer.stdin.flush()
     words = [word for racer in racers for word in racer.communicate(timeout=60)[0].split()]
     assert sorted(words) == ["45", "45", "building"]
+
+
+def test_a_store_that_could_not_be_deleted_while_mapped_is_swept_later(tmp_path, monkeypatch):
+    def unlink_as_on_windows(path, unlink=os.unlink, **options):
+        if str(path).endswith(".npy"):
+            raise PermissionError(path)
+        unlink(path, **options)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with monkeypatch.context() as windows:
+        windows.setattr(os, "unlink", unlink_as_on_windows)
+        temporary_store(build)
+    assert len(folders(tmp_path)) == 1
+    temporary_store(build)
+    assert folders(tmp_path) == []

@@ -5,22 +5,22 @@ import pytest
 
 import keras_datamodule as kdm
 
+READS = []
+
 
 class Counted(kdm.DataModule):
-    reads = 0
-
     def __init__(self, train, factor=1, **options):
         super().__init__(train, shuffle=False, **options)
         self.factor = factor
 
     def read(self, path):
-        Counted.reads += 1
+        READS.append(path)
         yield {"x": np.loadtxt(path) * self.factor}
 
 
 @pytest.fixture
-def values(tmp_path, monkeypatch):
-    monkeypatch.setattr(Counted, "reads", 0)
+def values(tmp_path):
+    READS.clear()
     (tmp_path / "a.txt").write_text("1\n2\n3\n")
 
     def read(**options):
@@ -32,7 +32,7 @@ def values(tmp_path, monkeypatch):
 
 def test_batch_size_and_seed_reuse_the_store(values):
     assert values() == values(batch_size=2, seed=3) == [1, 2, 3]
-    assert Counted.reads == 1
+    assert len(READS) == 1
 
 
 def test_an_edit_that_keeps_size_and_time_is_seen(values, tmp_path):
@@ -48,7 +48,7 @@ def test_an_argument_of_the_subclass_or_its_version_rebuilds(values, monkeypatch
     assert values(factor=2) == [2, 4, 6]
     monkeypatch.setattr(Counted, "version", 2)
     values()
-    assert Counted.reads == 3
+    assert len(READS) == 3
 
 
 def test_data_in_memory_is_keyed_by_content(tmp_path):

@@ -63,12 +63,12 @@ def _write(build: Build, workshop: Path, durable: bool) -> Path:
 @contextlib.contextmanager
 def _workshop(root: Path) -> Iterator[Path]:
     """A private folder, locked while in use, so that a later run can tell that it was abandoned."""
-    for scratch in root.glob(f"{_WORKSHOP}*/scratch"):
-        lock = filelock.FileLock(scratch.parent / "lock", blocking=False)
+    # Any folder inside is a sign: Windows keeps a mapped store, and deletes all that is beside it.
+    for used in {inside.parent for inside in root.glob(f"{_WORKSHOP}*/*/")}:
         with contextlib.suppress(OSError):  # In use (a Timeout), or another user's.
-            lock.acquire()
-            shutil.rmtree(scratch.parent, ignore_errors=True)
-            lock.release()
+            with filelock.FileLock(used / "lock", blocking=False):
+                pass  # Released first, since Windows can't delete an open file either.
+            shutil.rmtree(used, ignore_errors=True)
     folder = Path(tempfile.mkdtemp(prefix=_WORKSHOP, dir=root))
     try:
         with filelock.FileLock(folder / "lock"):

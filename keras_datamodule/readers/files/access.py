@@ -2,13 +2,16 @@
 
 import contextlib
 import glob
+import itertools
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO, Literal
 
-from keras_datamodule import progress
+from keras_datamodule import paths, progress
 from keras_datamodule.errors import DataError, NoSuchFileError
+from keras_datamodule.paths import gfile, is_remote
 from keras_datamodule.readers.files.checksums import is_tfrecord
 from keras_datamodule.readers.limits import Limits
 
@@ -16,22 +19,20 @@ Compression = Literal["gzip", "zlib"] | None
 
 _BLOCK = 1 << 20
 _HEAD = 4096
+_RAM_DEPTH = 16
+
+# What Spark, Excel and the system leave beside data. A glob may well mean `_2024.csv`, though.
+_BOOKKEEPING = re.compile(
+    r"_(SUCCESS|temporary|(common_|spark_)?metadata|(committed|started)_.*)|\..*|~\$.*"
+)
+# What this package writes, perhaps inside a source's folder: stores, checkpoints, saved modules.
+_OURS = re.compile(
+    r"\w*-[0-9a-f]{16}(-[0-9a-f]{16}|\.lock)|epoch-\d+-step-\d+\.ckpt|datamodule\.json"
+)
 
 
 class BrokenStreamError(DataError):
     """A compressed file ends early or is corrupt. What was read before it is good."""
-
-
-def is_remote(path: str) -> bool:
-    """Whether `path` has a scheme, so that only `tf.io.gfile` can open it."""
-    return "://" in path
-
-
-def gfile() -> Any:
-    """`tf.io.gfile`, imported on first use: local files need no TensorFlow."""
-    import tensorflow as tf
-
-    return tf.io.gfile
 
 
 def is_file(path: str) -> bool:
@@ -41,26 +42,72 @@ def is_file(path: str) -> bool:
     return os.path.isfile(path)
 
 
-def find_files(pattern: str) -> list[str]:
+def find_files(pattern: str | os.PathLike[str]) -> list[str]:
     """Lists a file, a folder's files or a glob's matches, sorted. No match is an error."""
     if not pattern:
         raise DataError("A source's path is empty. Give a file, a folder or a glob.")
-    pattern = pattern if is_remote(pattern) else os.path.expanduser(pattern)
+    pattern = paths.checked(pattern)
     if is_file(pattern):  # First, because "x[1].csv" is a fine name for a file.
         return [pattern]
     if _is_folder(pattern):
         matches = [pattern]
-    elif is_remote(pattern):
-        matches = gfile().glob(pattern)
     else:
-        matches = glob.glob(pattern, recursive=True)
+        every = _remote_glob(pattern) if is_remote(pattern) else glob.glob(pattern, recursive=True)
+        matches = [match for match in every if not _is_caught_by_accident(match, pattern)]
     found = {file for match in matches for file in _files_under(match)}
+    for folder in {os.path.dirname(file) for file in found}:
+        _refuse_delta_table(folder)
     if found:
         return sorted(found)
     if matches:
         raise DataError(f"{pattern}: the folder holds no data files. Check the path.")
     what = "no file matches this pattern" if glob.has_magic(pattern) else "no such file or folder"
     raise NoSuchFileError(f"{pattern}: {what}. Check the path.")
+
+
+def _remote_glob(pattern: str) -> list[str]:
+    """`gfile.glob` takes `**` for `*`, so each depth is asked for in turn."""
+    head, found, tail = re.sub(r"/\*\*/?$", "/**/*", pattern).partition("/**/")
+    if not found:
+        return gfile().glob(pattern)
+    matches = []
+    for depth in itertools.count():
+        level = head + "/*" * depth
+        # In ram://, a file can lie in folders that were never made, and that no glob shows.
+        if not gfile().glob(f"{level}/*") and (depth > _RAM_DEPTH or not head.startswith("ram:")):
+            break
+        matches += _remote_glob(f"{level}/{tail}")
+    return matches
+
+
+def _is_caught_by_accident(match: str, pattern: str) -> bool:
+    """Whether a wildcard matched what is no data, such as `_SUCCESS`. `_*` would ask for that."""
+    spelled = re.split(r"[/\\]", pattern)
+    asked = tuple(part[0] for part in spelled if part and glob.has_magic(part))
+    return any(
+        _OURS.fullmatch(name) or (_BOOKKEEPING.fullmatch(name) and not name.startswith(asked))
+        for name in re.split(r"[/\\]", match)
+        if name not in spelled
+    )
+
+
+def _refuse_delta_table(folder: str) -> None:
+    while "=" in os.path.basename(folder):  # A partition, such as `store=a`.
+        folder = os.path.dirname(folder)
+    if _is_folder(os.path.join(folder, "_delta_log")):
+        raise DataError(
+            f"{folder or '.'} is a Delta table, whose files also hold deleted and outdated rows. "
+            "Pass `polars.read_delta(folder)`, or a list of the files that its log names."
+        )
+
+
+def same_file_key(path: str) -> Any:
+    """Equal for all the names of one file: other spellings, and links."""
+    if not is_remote(path):
+        with contextlib.suppress(OSError):
+            stat = os.stat(path)
+            return (stat.st_dev, stat.st_ino) if stat.st_ino else os.path.realpath(path)
+    return os.path.normpath(path)
 
 
 def _is_folder(path: str) -> bool:
@@ -72,8 +119,9 @@ def _files_under(path: str) -> Iterator[str]:
         yield path
         return
     for name in gfile().listdir(path) if is_remote(path) else os.listdir(path):
-        if not name.startswith((".", "_", "~$")):  # .DS_Store, _SUCCESS, Excel's lock files
-            yield from _files_under(os.path.join(path, name.rstrip("/")))
+        name = name.rstrip("/")
+        if not (name.startswith((".", "_", "~$")) or _OURS.fullmatch(name)):
+            yield from _files_under(os.path.join(path, name))
 
 
 def unpacked_name(path: str) -> str:

@@ -24,7 +24,7 @@ def file_checksum(path: str) -> str:
 
 
 def data_checksum(data: Any) -> str:
-    """A digest of arrays, frames and datasets, nested in any way. Files in it are left out."""
+    """The digest that checkpoints of format 1 hold. It misses masks and the order of columns."""
     digest = hashlib.sha256()
     for block in _contents(data):
         digest.update(block.encode("utf-8", "surrogatepass") if isinstance(block, str) else block)

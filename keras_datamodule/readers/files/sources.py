@@ -1,6 +1,7 @@
 """What users pass as `train`, `eval`, `test` or `predict`, resolved to files or data."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule import checks
-from keras_datamodule.errors import DataError, quote
-from keras_datamodule.readers.files.access import find_files, is_file, is_remote
+from keras_datamodule.errors import DataError, printable, quote
+from keras_datamodule.readers.files.access import find_files, is_file, is_remote, same_file_key
 
 
 class Mixture:
@@ -121,7 +122,7 @@ def resolve(name: str, source: Any) -> list[Source]:
 def _resolve(name: str, source: Any, index: int) -> Source:
     check_source(name, source)
     if is_paths(source):
-        return Source(name, files=_expand(name, source), index=index)
+        return Source(name, files=_once_each(name, _expand(name, source)), index=index)
     if isinstance(source, Mapping):
         source = {key: _resolve_column(name, key, column) for key, column in source.items()}
     return Source(name, data=source, index=index)
@@ -131,15 +132,26 @@ def _expand(name: str, patterns: Any) -> tuple[str, ...]:
     patterns = [patterns] if is_path(patterns) else patterns
     if not patterns:
         raise DataError(f"`{name}` is an empty list. Give it at least one file.")
-    return tuple(file for pattern in patterns for file in find_files(_as_text(pattern)))
+    return tuple(file for pattern in patterns for file in find_files(pattern))
 
 
-def _as_text(path: str | os.PathLike[str]) -> str:
-    text = os.fspath(path)
-    scheme, found, rest = text.partition(":/")
-    if found and not isinstance(path, str) and len(scheme) > 1 and scheme.isalnum():
-        return f"{scheme}://{rest}"  # `Path` folds the two slashes of a scheme into one.
-    return text
+def _once_each(name: str, files: tuple[str, ...]) -> tuple[str, ...]:
+    """Drops a file's second match, whose rows could land in both train and eval."""
+    if name == "predict" or len(files) == 1:
+        return files
+    first: dict[Any, str] = {}
+    repeated = []
+    for path in files:
+        if (key := same_file_key(path)) in first:
+            repeated.append(path)
+        first.setdefault(key, path)
+    if repeated:
+        warnings.warn(
+            f"`{name}` matches {len(repeated):,} file(s) again, such as {printable(repeated[0])}. "
+            "Each is read once. To see some data more often, use a kdm.Mixture.",
+            stacklevel=2,
+        )
+    return tuple(first.values())
 
 
 def _resolve_column(name: str, key: str, column: Any) -> Any:
