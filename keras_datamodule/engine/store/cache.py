@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import glob
 import logging
 import shutil
 import tempfile
@@ -64,7 +65,8 @@ def _write(build: Build, workshop: Path, durable: bool) -> Path:
 def _workshop(root: Path) -> Iterator[Path]:
     """A private folder, locked while in use, so that a later run can tell that it was abandoned."""
     # Any folder inside is a sign: Windows keeps a mapped store, and deletes all that is beside it.
-    for used in {inside.parent for inside in root.glob(f"{_WORKSHOP}*/*/")}:
+    # Unlike `Path.glob`, this one bears with a folder that its owner removes meanwhile.
+    for used in {(root / inside).parent for inside in glob.glob(f"{_WORKSHOP}*/*/", root_dir=root)}:
         with contextlib.suppress(OSError):  # In use (a Timeout), or another user's.
             with filelock.FileLock(used / "lock", blocking=False):
                 pass  # Released first, since Windows can't delete an open file either.
