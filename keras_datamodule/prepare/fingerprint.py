@@ -7,6 +7,7 @@ import functools
 import importlib
 import importlib.util
 import io
+import itertools
 import os
 import site
 import sys
@@ -120,7 +121,7 @@ class Fingerprint:
             return ["path", str(value)]
         if kind in (list, tuple):
             is_data = self._is_data or len(value) > _LONGEST_SETTING
-            if is_data and set(map(type, value)) <= PLAIN:
+            if is_data and _is_plain(value):
                 return [kind.__name__, digest_of_plain(value)]
             return [kind.__name__, *map(self._plain, value)]
         if kind is dict:
@@ -240,6 +241,13 @@ def given_fields(value: Any) -> dict[str, Any]:
     """A dataclass's fields, less those at their defaults: a release may add more of those."""
     fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
     return {f.name: v for f, v in fields if not (type(v) is type(f.default) and v == f.default)}
+
+
+def _is_plain(items: Collection[Any]) -> bool:
+    """Whether these are numbers and strings, or rows of those, which are digested in one go."""
+    if (kinds := set(map(type, items))) <= {list, tuple}:
+        kinds = set(map(type, itertools.chain.from_iterable(items)))
+    return kinds <= PLAIN
 
 
 def _is_library(package: str) -> bool:
