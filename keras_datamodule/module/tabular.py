@@ -20,7 +20,7 @@ class TableModuleOptions(ModuleOptions, total=False):
     separator: str | None
     decimal: str | None
     encoding: str | None
-    header: bool | int | None
+    header: bool | int | Sequence[int] | None
     na_values: Sequence[str | float] | None
     time_format: str | None
     timezone: str | None
@@ -33,10 +33,11 @@ class TableModule(DataModule):
 
     Args:
         train: As for `DataModule`.
-        separator: The character between cells.
+        separator: What stands between cells, such as "," or "::". r"\\s+" is any run of blanks.
         decimal: "." or ",". The other one, a space or an apostrophe may group digits.
         encoding: Any text encoding that Python knows.
-        header: Whether a row names the columns, or the number of lines above that row.
+        header: Whether a row names the columns, or the number of lines above that row. For a header
+            of several lines, such as names above units, their positions from 0: `[0, 1]`.
         na_values: More spellings of a missing value.
         time_format: A `strftime` pattern.
         timezone: The zone of times that carry no offset.
@@ -52,7 +53,7 @@ class TableModule(DataModule):
         separator: str | None = None,
         decimal: str | None = None,
         encoding: str | None = None,
-        header: bool | int | None = None,
+        header: bool | int | Sequence[int] | None = None,
         na_values: Sequence[str | float] | None = None,
         time_format: str | None = None,
         timezone: str | None = None,

@@ -1,14 +1,10 @@
 """Hands each source, and each file by its content, to the reader of its format."""
 
+import contextlib
 import itertools
-import os
 import re
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-import polars as pl
-
-from keras_datamodule import progress
 from keras_datamodule.errors import DataError
 from keras_datamodule.readers.delimited.reader import Hints, read_delimited
 from keras_datamodule.readers.files import access
@@ -17,11 +13,14 @@ from keras_datamodule.readers.files.decoding import marked_encoding
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.json_lines import read_json_lines
 from keras_datamodule.readers.matching import ColumnChoice
-from keras_datamodule.readers.memory.reader import lazy_frames, read_data, read_frames
+from keras_datamodule.readers.memory.reader import read_data
+from keras_datamodule.readers.parquet import read_parquet
+from keras_datamodule.readers.partitions import folder_columns, with_columns
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.sheets.workbooks import read_workbook
 from keras_datamodule.readers.types.cells import Piece
 
+_EMPTY = "empty"
 _FORMATS = {
     "Parquet": rb"PAR1[\0-\x08\x0e-\x1f]",
     "xlsx": rb"PK\x03\x04",
@@ -43,22 +42,52 @@ def read_pieces(
 ) -> Iterator[Piece]:
     """Yields the selected columns of a source."""
     if not source.files:
+        selection.expect_elsewhere(())
         yield from read_data(source, reading, selection)
-    for kind, paths in itertools.groupby(source.files, format_of):
+
+    def group_of(path: str) -> tuple[str, dict[str, str | None]]:
+        head = access.read_head(path, 4096)
+        if not head and len(source.files) > 1 and _is_empty(path, reading):
+            return _EMPTY, {}
+        return _format_of(head, path), folder_columns(path, selection, reading)
+
+    for (kind, in_folders), paths in itertools.groupby(source.files, group_of):
+        if kind == _EMPTY:  # Spark leaves one for each partition that has no rows.
+            reading.ledger.count("empty files", len(list(paths)))
+            continue
         reading.detect("format", kind)
-        if kind == "delimited text":
-            yield from read_delimited(paths, source.index, reading, selection, hints)
-        elif kind == "JSON Lines":
-            yield from read_json_lines(paths, source.index, reading, selection)
-        else:
-            read = _read_parquet if kind == "Parquet" else read_workbook
-            for path in paths:
-                yield from read(path, source.index, reading, selection)
+        selection.expect_elsewhere(in_folders)
+        for piece in _read_files(kind, paths, source.index, reading, selection, hints):
+            yield with_columns(piece, in_folders)
 
 
-def format_of(path: str) -> str:
-    """Names a table file's format, or says what else the file is."""
-    head = access.read_head(path, 4096)
+def _read_files(
+    kind: str,
+    paths: Iterable[str],
+    source: int,
+    reading: Reading,
+    selection: ColumnChoice,
+    hints: Hints,
+) -> Iterator[Piece]:
+    if kind == "delimited text":
+        yield from read_delimited(paths, source, reading, selection, hints)
+    elif kind == "JSON Lines":
+        yield from read_json_lines(paths, source, reading, selection)
+    else:
+        read = read_parquet if kind == "Parquet" else read_workbook
+        for path in paths:
+            yield from read(path, source, reading, selection)
+
+
+def _is_empty(path: str, reading: Reading) -> bool:
+    """Whether a file holds nothing. One that is compressed and cut short is left to its reader."""
+    with contextlib.suppress(access.BrokenStreamError):
+        return not any(access.read_blocks(path, reading.limits))
+    return False
+
+
+def _format_of(head: bytes, path: str) -> str:
+    """Names a table file's format by its first bytes, or says what else the file is."""
     if is_tfrecord(head):
         raise DataError(f"{path}: this is a TFRecord file, where a table is expected.")
     if encoding := marked_encoding(head):
@@ -70,26 +99,3 @@ def format_of(path: str) -> str:
     # The suffix is used only if the content matches no format, as when line 1 is damaged.
     is_json = re.search(r"\.(jsonl|ndjson)(\.\w+)?$", path) and b'\n{"' in head
     return next(matching, "JSON Lines" if is_json else "delimited text")
-
-
-def _read_parquet(
-    path: str, source: int, reading: Reading, selection: ColumnChoice
-) -> Iterator[Piece]:
-    local = path
-    if access.is_remote(path) or access.compression_of(path):  # Polars needs to seek.
-        handle, local = tempfile.mkstemp(dir=reading.scratch)
-        with open(handle, "wb") as copy:
-            copy.writelines(access.read_blocks(path, reading.limits))
-    try:
-        lazy = pl.scan_parquet(os.path.abspath(local), glob=False, hive_partitioning=False)
-        yield from read_frames(lazy_frames(lazy, path, selection), path, "row", source)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        reason = str(error).splitlines()[0]
-        raise DataError(
-            f"{path}: the Parquet file is damaged ({reason}). Copy or write it again."
-        ) from error
-    finally:
-        if local == path:
-            progress.advance(access.file_size(path))
-        else:
-            os.remove(local)

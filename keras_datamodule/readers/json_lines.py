@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.types.cells import Piece, holds_decimals
 
 _BATCH_BYTES = 4 << 20
+_KEYS_TO_SUGGEST = 1000
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 
@@ -33,19 +34,20 @@ def read_json_lines(
         for rows in cut_rows(read_text(path, reading), path, reading.limits)
     )
     keys: dict[str, None] = {}
+    unused: dict[str, None] = {}  # Only for the message about a key that no line has.
     for batch in batches(filter(len, all_rows), _BATCH_BYTES, TextRows.size):
         where = f"{batch[0].path}, from line {batch[0].lines[0]}"
-        parsed = _parse_quickly(batch, where)
+        parsed = _parse_quickly(batch, where, selection, unused)
         if parsed is None:
             records, batch = _load_each(batch, reading)
-            parsed = _to_frame(records, batch, selection)
+            parsed = _to_frame(records, batch, selection, unused)
         frame, cells = parsed
         kept = selection.rename(frame.columns, where)
         keys.update(dict.fromkeys(kept.get(key, key) for key in frame.columns))
         frame = _merge_spellings(frame, kept)
         yield Piece(place(frame, batch, source), {kept[key] for key in cells if key in kept}, ",")
-    if keys or not reading.ledger.first_fault:
-        selection.match(list(keys), paths[0])
+    if keys or unused or not reading.ledger.first_fault:
+        selection.match([*keys, *unused], paths[0])
 
 
 def _merge_spellings(frame: pl.DataFrame, kept: dict[str, str]) -> pl.DataFrame:
@@ -85,7 +87,9 @@ def _screened(rows: TextRows, reading: Reading) -> TextRows:
     return rows.without(blank).decodable(reading.ledger)
 
 
-def _parse_quickly(batch: list[TextRows], where: str) -> tuple[pl.DataFrame, set[str]] | None:
+def _parse_quickly(
+    batch: list[TextRows], where: str, selection: ColumnChoice, unused: dict[str, None]
+) -> tuple[pl.DataFrame, set[str]] | None:
     """Parses with Polars, or returns None if the lines need `_load_each`.
 
     Also returns the keys whose strings may be numbers: Polars reads 1 beside "x" as "1".
@@ -94,7 +98,10 @@ def _parse_quickly(batch: list[TextRows], where: str) -> tuple[pl.DataFrame, set
     if not all(_hold_objects(rows) for rows in batch):
         return None
     try:
-        frame = normalize(pl.read_ndjson(text, infer_schema_length=None), where)
+        found = pl.scan_ndjson(text, infer_schema_length=None).collect_schema()
+        if not (schema := _in_use(found, selection, unused)):
+            return None
+        frame = normalize(pl.read_ndjson(text, schema=schema), where)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return None
     if frame.height != sum(map(len, batch)):
@@ -107,6 +114,25 @@ def _parse_quickly(batch: list[TextRows], where: str) -> tuple[pl.DataFrame, set
             if re.search(rf"(?:{'|'.join(map(re.escape, spellings))})\s*:\s*-?\d".encode(), text):
                 cells.add(values.name)
     return frame, cells
+
+
+def _in_use(
+    schema: Mapping[str, Any], selection: ColumnChoice, unused: dict[str, None], prefix: str = ""
+) -> dict[str, Any]:
+    """The part of a schema that may be selected. Adds the other keys to `unused`.
+
+    A column takes room for every line, so a key for each line would take the square of that.
+    """
+    kept = {}
+    for key, dtype in schema.items():
+        if isinstance(dtype, pl.Struct):
+            if inner := _in_use(dtype.to_schema(), selection, unused, f"{prefix}{key}."):
+                kept[key] = pl.Struct(inner)
+        elif selection.wants(prefix + key):
+            kept[key] = dtype
+        elif len(unused) < _KEYS_TO_SUGGEST:
+            unused[prefix + key] = None
+    return kept
 
 
 def _hold_objects(rows: TextRows) -> bool:
@@ -148,17 +174,16 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _to_frame(
-    records: list[dict[str, Any]], batch: list[TextRows], selection: ColumnChoice
+    records: list[dict[str, Any]],
+    batch: list[TextRows],
+    selection: ColumnChoice,
+    unused: dict[str, None],
 ) -> tuple[pl.DataFrame, set[str]]:
-    """Builds the selected columns. The others come empty, so they may hold anything."""
-    keys = list(dict.fromkeys(key for record in records for key in record))
-    wanted = set(map(fold, selection.rename(keys, batch[0].path)))
-    columns = {
-        key: [record.get(key) for record in records]
-        if fold(key) in wanted
-        else [None] * len(records)
-        for key in keys
-    }
+    """Builds the columns that may be selected. The other keys may hold anything."""
+    found = dict.fromkeys(key for record in records for key in record)
+    keys = list(_in_use(found, selection, unused))
+    selection.rename(keys, batch[0].path)  # Refuses too many, before they are built.
+    columns = {key: [record.get(key) for record in records] for key in keys}
     for key, values in columns.items():
         is_list = np.array([isinstance(value, list) for value in values])
         is_single = ~is_list & np.array([value is not None and value == value for value in values])

@@ -3,13 +3,16 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import polars as pl
 
 from keras_datamodule.errors import DataError, NoSuchColumnError, quote, suggest
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.limits import Limits
+
+# What pandas and Dask call an index that has no name, when they write it to Parquet.
+UNNAMED_INDEX = re.compile(r"__index_level_[0-9]+__|__null_dask_index__")
 
 _SPACING = re.compile(r"[\s_\u200b\ufeff]+")
 _LISTED = 12
@@ -43,14 +46,26 @@ class ColumnChoice:
         known: Iterable[str],
         limits: Limits,
     ) -> None:
-        self.columns = tuple(columns)
+        self.columns = self._required = tuple(columns)
         self.asked = dict.fromkeys([*columns, *optional])
         self.spellings = dict.fromkeys([*self.asked, *known])
         self.folded = set(map(fold, self.spellings))
+        self._asked_folded = set(map(fold, self.asked))
         self._others = others
         self._limits = limits
         self._first: tuple[str, set[str]] | None = None  # The first file's unasked columns.
         self._matched: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def wants(self, name: str) -> bool:
+        """Whether a column of this name may be kept."""
+        return self._others or fold(name) in self._asked_folded
+
+    def expect_elsewhere(self, names: Collection[str]) -> None:
+        """Lets the next files lack these columns, as long as they have another to give the rows."""
+        columns = tuple(name for name in self._required if name not in names)
+        columns = columns if columns or self._others else self._required
+        if columns != self.columns:
+            self.columns, self._matched = columns, {}
 
     def match(self, names: Sequence[str], where: str) -> dict[str, str]:
         """Maps the names to keep to their new spelling. `names` are the columns of `where`."""
@@ -87,7 +102,12 @@ class ColumnChoice:
                 )
             if len(found) == 1:
                 spelled[found[0]] = wanted
-        kept = {old: new for old, new in spelled.items() if self._others or new in self.asked}
+        kept = {
+            old: new
+            for old, new in spelled.items()
+            if (self._others or new in self.asked)
+            and (new in self.spellings or not UNNAMED_INDEX.fullmatch(new))
+        }
         self.spellings.update(dict.fromkeys(kept.values()))
         self.folded.update(map(fold, kept.values()))
         return kept

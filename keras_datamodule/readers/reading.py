@@ -18,10 +18,11 @@ class TableOptions:
     """How to read tables and line files. What is None is detected.
 
     Attributes:
-        separator: The character between cells.
+        separator: What stands between cells, such as "," or "::". r"\\s+" is any run of blanks.
         decimal: "." or ",". The other one, a space or an apostrophe may group digits.
         encoding: Any text encoding that Python knows.
-        header: Whether a row names the columns, or the number of lines above that row.
+        header: Whether a row names the columns, or the number of lines above that row. For a header
+            of several lines, such as names above units, their positions from 0: `[0, 1]`.
         na_values: More spellings of a missing value. With an empty list, words such as "NA" are
             values in a column of strings.
         time_format: A `strftime` pattern.
@@ -34,7 +35,7 @@ class TableOptions:
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
-    header: bool | int | None = None
+    header: bool | int | Sequence[int] | None = None
     na_values: Sequence[str | float] | None = None
     time_format: str | None = None
     timezone: str | None = None
@@ -45,12 +46,14 @@ class TableOptions:
         if self.separator == "\\t":  # A backslash and a t, as a command line gives it.
             object.__setattr__(self, "separator", "\t")
         if self.separator is not None and not _is_separator(self.separator):
-            what = "one ASCII character, other than a quote or a line end"
+            what = "one or more characters, without a quote or a line end"
             raise ValueError(checks.expected("separator", what, self.separator))
         checks.choice("decimal", self.decimal, (None, ".", ","))
         if self.encoding is not None and not _is_encoding(self.encoding):
             raise ValueError(checks.expected("encoding", "a text encoding", self.encoding))
-        if not isinstance(self.header, bool):
+        if isinstance(self.header, list | tuple | range):
+            object.__setattr__(self, "header", _header_lines(self.header))
+        elif not isinstance(self.header, bool):
             checks.optional_integer("header", self.header, minimum=0)
         if self.na_values is not None:
             object.__setattr__(self, "na_values", _spellings(self.na_values))
@@ -64,9 +67,23 @@ class TableOptions:
         if not isinstance(self.sheet, str):
             checks.optional_integer("sheet", self.sheet, minimum=0)
 
+    @property
+    def lines_above(self) -> int:
+        """How many lines `header` says there are above the header."""
+        if isinstance(self.header, Sequence):
+            return self.header[0]
+        return 0 if isinstance(self.header, bool) else self.header or 0
+
 
 def _is_separator(value: object) -> bool:
-    return isinstance(value, str) and len(value) == 1 and value.isascii() and value not in '"\r\n'
+    return isinstance(value, str) and bool(value) and set(value).isdisjoint('"\r\n')
+
+
+def _header_lines(value: Sequence[int]) -> tuple[int, ...]:
+    lines = tuple(checks.integer("header", line, 0) for line in value)
+    if not lines or lines != tuple(range(lines[0], lines[0] + len(lines))):
+        raise ValueError(checks.expected("header", "consecutive lines, such as [0, 1]", value))
+    return lines
 
 
 def _is_encoding(value: Any) -> bool:

@@ -448,7 +448,7 @@ def test_utf8_far_below_western_text_is_not_garbled(table):
 
 
 def test_a_header_that_was_not_split_suggests_the_separator(table):
-    content = '"v" "s" "y"\n1.5 "a" 0\n'
+    content = "v s y\nb a 0\n"
     with pytest.raises(DataError, match='no column "y".*pass separator='):
         table(content, columns=["y"])
     assert table(content, columns=["y"], separator=" ").columns["y"] == [0]

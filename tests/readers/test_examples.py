@@ -19,6 +19,7 @@ from keras_datamodule.readers.tfrecord.examples import (
     read_examples,
 )
 from keras_datamodule.readers.tfrecord.framing import RECORD
+from keras_datamodule.readers.tfrecord.wire import is_plainly_written
 
 LISTS = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
 
@@ -151,3 +152,41 @@ def test_reads_real_files(data_dir, tmp_path):
     assert table.chunks.rows == 50
     assert table.types["wide_ftrs"] == ("float", 100)
     assert table.chunks.column("label").arr.sum().sum() == 262
+
+
+def wrapped(number, *parts):
+    """A field of a protocol buffer, for contents below 128 bytes."""
+    content = b"".join(parts)
+    return bytes([number << 3 | 2, len(content)]) + content
+
+
+@pytest.mark.parametrize(
+    ("feature", "values"),
+    [
+        (wrapped(3, wrapped(1, b"\1\2"), wrapped(1, b"\3")), [1, 2, 3]),
+        (wrapped(3, wrapped(1, b"\1\2")) + wrapped(3, wrapped(1, b"\3")), [1, 2, 3]),
+        (wrapped(2, wrapped(1, b"\0\0\x80?"), wrapped(1, b"\0\0\0@")), [1.0, 2.0]),
+        (wrapped(1, wrapped(1, b"a")) + wrapped(1, wrapped(1, b"b")), [b"a", b"b"]),
+        (wrapped(3, b"\x08\1\x08\2"), [1, 2]),
+    ],
+)
+def test_a_list_that_is_written_in_several_runs_is_read_whole(feature, values):
+    record = wrapped(1, wrapped(1, wrapped(1, b"v"), wrapped(2, feature)))
+    frame, _, _ = parse([example(v=values), record, example(v=values)])
+    assert frame["v"].to_list() == [values] * 3
+
+
+def test_ordinary_records_of_any_size_take_the_quick_way():
+    sizes = [*range(100, 130), *range(16350, 16390), *range(2**21 - 40, 2**21, 3)]
+    assert is_plainly_written([b"", example(n=[-1], v=[0.5], e=[])])
+    assert all(is_plainly_written([example(s=[bytes(size)])]) for size in sizes)
+
+
+def test_a_sequence_example_is_refused_unless_only_its_context_is_used():
+    message = tf.train.SequenceExample()
+    message.context.feature["y"].int64_list.value.append(1)
+    message.feature_lists.feature_list["steps"].feature.add().float_list.value.append(0.5)
+    records = [example(y=[0]), message.SerializeToString()]
+    with pytest.raises(DataError, match='record 2, feature "steps": this is a SequenceExample'):
+        parse(records, columns=["y"])
+    assert parse(records, columns=["y"], others=False)[0]["y"].to_list() == [0, 1]

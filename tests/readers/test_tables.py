@@ -354,7 +354,9 @@ def test_chunks_from_elsewhere_get_one_schema(tmp_path):
 @pytest.mark.parametrize(
     "option",
     [
-        {"separator": ";;"},
+        {"separator": ""},
+        {"header": [0, 2]},
+        {"header": []},
         {"separator": '"'},
         {"decimal": ";"},
         {"encoding": "klingon"},

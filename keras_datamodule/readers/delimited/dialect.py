@@ -6,20 +6,16 @@ import re
 from dataclasses import dataclass
 
 from keras_datamodule.errors import DataError
+from keras_datamodule.readers.delimited import separators
+from keras_datamodule.readers.delimited.preamble import with_row_names, without_comments
 from keras_datamodule.readers.marks import NO_SEPARATOR
 from keras_datamodule.readers.matching import ColumnChoice
 from keras_datamodule.readers.reading import TableOptions
 from keras_datamodule.readers.sheets.layout import HEAD_ROWS, Row, TableLayout, as_row, find_layout
 
-# In the order that settles a tie: commas also turn up in numbers and text, tabs hardly ever.
-SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
-
 _SAMPLE_BYTES = 64 << 10
 _CONSISTENT = 0.8
-_COMMA_NUMBER = re.compile(r'"?[-+]?[0-9][0-9. ]*(,[0-9]+)?"?')
 _MAY_BE_RULE = re.compile(rb"[^\w\n-]*-[^\w\n]*\n")
-_SPACED_NUMBERS = re.compile(r"(([-+]?[0-9.]+([eE][-+]?[0-9]+)?|nan|NA)( +|$)){2,}")
-_GROUPED_NUMBER = re.compile(r"[-+]?[0-9]{1,3}( [0-9]{3})+(\.[0-9]*)?")
 
 
 @dataclass(frozen=True)
@@ -27,18 +23,24 @@ class Dialect:
     """How to read a file.
 
     Attributes:
+        written: The separator as the file has it, such as "::".
         preamble: The lines above the first row of data.
         top_line: The line of the header, or else of the first row.
     """
 
-    separator: str
+    written: str
     layout: TableLayout
     preamble: bytes
     top_line: int
 
+    @property
+    def separator(self) -> str:
+        """The one character that the parsers see between cells."""
+        return separators.parsed_as(self.written)
+
     def fits(self, head: bytes) -> bool:
         """Whether another file begins in the same way, so that it needs no detecting."""
-        if not (self.layout.header and head.startswith(self.preamble)):
+        if self.layout.unit or not (self.layout.header and head.startswith(self.preamble)):
             return False
         return not _MAY_BE_RULE.match(head, len(self.preamble))
 
@@ -70,19 +72,22 @@ def detect_dialect(
     head: bytes, path: str, options: TableOptions, selection: ColumnChoice
 ) -> Dialect:
     """Tries each likely separator on a file's first lines, in UTF-8, and takes the best."""
-    skipped = 0 if isinstance(options.header, bool) else options.header or 0
+    skipped = options.lines_above
     raw = head.split(b"\n", skipped + HEAD_ROWS)[:-1]
     lines = _sample(raw[skipped:])
     if not any(map(str.strip, lines)):
         below = f" below its first {skipped} lines" if skipped else ""
         raise DataError(f"{path}: the file is empty{below}. Remove it, or check what wrote it.")
     ranked = []
-    for separator in [options.separator] if options.separator else _candidates(lines, options):
-        rows, starts = _split(lines, separator)
+    for written in (
+        [options.separator] if options.separator else separators.candidates(lines, options)
+    ):
+        rows, starts = _rows_by(written, lines, options, selection)
         if any(rows):
-            layout = find_layout(rows, options.header, selection)
-            preamble = b"".join(line + b"\n" for line in raw[: skipped + starts[layout.start]])
-            dialect = Dialect(separator, layout, preamble, skipped + starts[layout.top] + 1)
+            layout = find_layout(rows, options, selection)
+            start = starts[min(layout.start, len(rows))]
+            preamble = b"".join(line + b"\n" for line in raw[: skipped + start])
+            dialect = Dialect(written, layout, preamble, skipped + starts[layout.top] + 1)
             ranked.append((_merit(dialect, rows, lines), dialect))
     if not ranked:
         raise DataError(f"{path}: the file has no header and no rows. Check what wrote it.")
@@ -100,31 +105,26 @@ def _sample(raw: list[bytes]) -> list[str]:
     return lines
 
 
-def _candidates(lines: list[str], options: TableOptions) -> list[str]:
-    filled = [line.strip() for line in lines if line.strip()]
-    found = [separator for separator in "\t;|," if any(separator in line for line in lines)]
-    if found == [","] and _are_comma_numbers(filled, options):
-        return [NO_SEPARATOR]
-    if not found and _are_spaced_numbers(filled):
-        return [" ", NO_SEPARATOR]
-    return [*found, NO_SEPARATOR]
-
-
-def _are_comma_numbers(lines: list[str], options: TableOptions) -> bool:
-    """Whether lines like "1,5" are one column. That takes a header or `decimal=","` to tell."""
-    is_named = not _COMMA_NUMBER.fullmatch(lines[0]) and "," not in lines[0]
-    return (is_named or options.decimal == ",") and all(
-        map(_COMMA_NUMBER.fullmatch, lines[is_named:])
-    )
-
-
-def _are_spaced_numbers(lines: list[str]) -> bool:
-    """Whether this is a table of numbers with spaces between them, as `np.savetxt` writes."""
-    return (
-        len({len(line.removeprefix("# ").split()) for line in lines}) == 1
-        and all(map(_SPACED_NUMBERS.fullmatch, lines[1:]))
-        and not all(map(_GROUPED_NUMBER.fullmatch, lines[1:]))
-    )
+def _rows_by(
+    written: str, lines: list[str], options: TableOptions, selection: ColumnChoice
+) -> tuple[list[Row], list[int]]:
+    """Like `_split`, for any separator. What stands above the table comes as empty rows."""
+    separator = separators.parsed_as(written)
+    finds_header = options.header is None or isinstance(options.header, bool)
+    if written == separators.BLANKS and finds_header and (top := separators.spaced_top(lines)):
+        title = {i for i in range(top) if not separators.COMMENT.match(lines[i])}
+        lines = ["" if i in title else line for i, line in enumerate(lines)]
+    if separator != written:
+        lines = [separators.simplify(line.encode(), written).decode() for line in lines]
+    rows, starts = _split(lines, separator)
+    if separator == NO_SEPARATOR or not any(rows):
+        return rows, starts
+    if separator == separators.STAND_IN:
+        rows = [[cell.replace(separator, written) for cell in row] for row in rows]
+    firsts = [lines[start] for start in starts[:-1]]
+    if finds_header:
+        rows = without_comments(rows, firsts, separator, selection)
+    return rows if options.header is False else with_row_names(rows, firsts, separator), starts
 
 
 def _merit(dialect: Dialect, rows: list[Row], lines: list[str]) -> tuple[int, int]:
@@ -136,7 +136,7 @@ def _merit(dialect: Dialect, rows: list[Row], lines: list[str]) -> tuple[int, in
     table = [row for row in rows[layout.top :] if row]
     fitting = sum(1 < len(row) <= width for row in table)
     if width == 1:  # A table only if the header has a separator too: "a," above "1,".
-        padded = layout.top < len(lines) and dialect.separator in lines[layout.top]
+        padded = layout.top < len(lines) and dialect.written in lines[layout.top]
         return (layout.matches, 1) if padded else (-1, 0)
     # One column of sentences, some with commas, would pass for a title above a ragged table.
     has_title = any(rows[: layout.top])

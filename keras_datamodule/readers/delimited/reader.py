@@ -2,19 +2,16 @@
 
 import functools
 import itertools
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 import polars as pl
 
-from keras_datamodule.errors import DataError, NoSuchColumnError
-from keras_datamodule.readers.delimited.dialect import (
-    SEPARATORS,
-    Dialect,
-    detect_dialect,
-    split_row,
-)
+from keras_datamodule.errors import DataError, NoSuchColumnError, quote
+from keras_datamodule.readers.delimited import separators
+from keras_datamodule.readers.delimited.dialect import Dialect, detect_dialect, split_row
 from keras_datamodule.readers.delimited.row_parsing import Dtypes, parse_rows
 from keras_datamodule.readers.delimited.rows import TextRows, cut_rows, place
 from keras_datamodule.readers.files.decoding import read_text
@@ -28,6 +25,7 @@ from keras_datamodule.readers.types.cells import Piece
 # For a separator, the columns that have held only plain numbers so far, and their types.
 Hints = Callable[[str | None], dict[str, pl.DataType]]
 
+_LOGGER = logging.getLogger("keras_datamodule")
 _HEAD_BYTES = 4 << 20
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a]")
 
@@ -37,10 +35,14 @@ def read_delimited(
 ) -> Iterator[Piece]:
     """Yields the selected columns as text, or as numbers where `hints` allows it."""
     pairs = _rows_of_files(paths, reading, selection)
-    for (separator, layout), group in itertools.groupby(pairs, lambda pair: pair[0]):
+    for (written, layout), group in itertools.groupby(pairs, lambda pair: pair[0]):
+        separator = separators.parsed_as(written)
         kept = layout.keep(selection, "")  # Matched already, when the header was found.
         dtypes = functools.partial(_dtypes, hints, separator, kept)
         for frame, batch in parse_rows((r for _, r in group), separator, layout, dtypes, reading):
+            if separator != written and separator == separators.STAND_IN:  # Quoted separators.
+                texts = pl.col(pl.String)
+                frame = frame.with_columns(texts.str.replace_all(separator, written, literal=True))
             chunk = rows_of_data(place(frame, batch, source), layout, reading)
             columns = [chunk.frame.to_series(i).alias(name) for i, name in kept.items()]
             chunk = chunk.with_frame(pl.DataFrame(columns))
@@ -66,12 +68,11 @@ def _rows_of_files(
             dialect = _detect(head, path, reading, selection)
         separator, layout = dialect.separator, dialect.layout
         body: Iterable[bytes] = itertools.chain([head[len(dialect.preamble) :]], texts)
-        if separator == " ":
-            body = map(_single_spaces, body)
+        body = _simplified(body, dialect, path)
         line = dialect.preamble.count(b"\n") + 1
         all_rows = cut_rows(body, path, reading.limits, separator, len(layout.names), line)
         for rows in _without_footer(all_rows, dialect, reading):
-            yield (separator, layout), rows
+            yield (dialect.written, layout), rows
 
 
 def _head(texts: Iterator[bytes]) -> bytes:
@@ -106,15 +107,34 @@ def _detect(head: bytes, path: str, reading: Reading, selection: ColumnChoice) -
             raise
         hint = "If these names are misread, pass separator= or encoding=."
         raise NoSuchColumnError(f"{error} {hint}") from error
-    dialect.layout.report(dialect.top_line, reading)
+    dialect.layout.report(dialect.top_line, reading, f"{path}, line")
     if not reading.options.separator:
-        reading.detect("separator", SEPARATORS.get(dialect.separator, "none"))
+        if dialect.written == "\t" and "tab" not in reading.ledger.detected.get("separator", ""):
+            _warn_of_spaced_numbers(head, dialect, where)
+        reading.detect("separator", separators.name_of(dialect.written))
     return dialect
 
 
-def _single_spaces(text: bytes) -> bytes:
-    """For columns lined up with spaces: "  1   2" -> "1 2". Quoted cells stay as they are."""
-    return re.sub(rb'("[^"]*")|(?m:^) +| +(?= )', rb"\1", text)
+def _warn_of_spaced_numbers(head: bytes, dialect: Dialect, where: str) -> None:
+    """Tabs won, perhaps because the names in "18.0  8<tab>ford torino" are not quoted."""
+    lines = head[len(dialect.preamble) :][: 64 << 10].decode(errors="replace").splitlines()
+    if not dialect.layout.header and separators.has_spaced_numbers(lines):
+        _LOGGER.warning(
+            f"{where}: the file was split at its tabs, which leaves several numbers in one cell. "
+            'To split at spaces too, quote the texts and pass separator=r"\\s+". If the cell is '
+            'right, pass separator="\\t".'
+        )
+
+
+def _simplified(texts: Iterable[bytes], dialect: Dialect, path: str) -> Iterator[bytes]:
+    has_stand_in = dialect.separator == separators.STAND_IN != dialect.written
+    for text in texts:
+        if has_stand_in and separators.STAND_IN.encode() in text:
+            raise DataError(
+                f"{path}: the control character 0x1E can't be read in a file with the separator "
+                f"{quote(dialect.written)}. Remove it."
+            )
+        yield separators.simplify(text, dialect.written)
 
 
 def _without_footer(

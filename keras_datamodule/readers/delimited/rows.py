@@ -21,6 +21,9 @@ from keras_datamodule.readers.marks import NO_SEPARATOR
 _QUOTE, _LF, _CR = b'"\n\r'
 # Put into a cell whose quotes are broken. It isn't UTF-8, so the row fails to parse and is found.
 _BROKEN = b"\xff\xc0"
+_WITH_QUOTE = re.compile(rb'(?<![^\t\n])[^\t\n"]*+"[^\t\n]*(?<!\r)')  # A cell between tabs.
+_GAPS = (b"", b"NA")
+_WELL_QUOTED = re.compile(rb'"(?:[^"]|"")*+"')
 
 
 @dataclass(frozen=True)
@@ -120,10 +123,15 @@ def cut_rows(
 ) -> Iterator[TextRows]:
     """Cuts text into rows, numbered from `line`. Without a `separator`, every line is a row."""
     waiting = b""  # A row whose quoted cell goes on in the next run.
+    never_quotes: bool | None = None  # Settled by the first run that holds a quote.
     texts = filter(None, texts)
     following = next(texts, None)
     while following is not None:
         text, following = waiting + following, next(texts, None)
+        if separator == "\t" and never_quotes is not False and _QUOTE in text:
+            never_quotes = never_quotes or _never_quotes(text, width)
+            if never_quotes and not waiting and _quoted_lines_are_full(text, width):
+                text = _WITH_QUOTE.sub(lambda cell: b'"%b"' % cell[0].replace(b'"', b'""'), text)
         if separator is None or _QUOTE not in text:
             count = int(np.count_nonzero(np.frombuffer(text, np.uint8) == _LF))
             starts, waiting = np.arange(count + 1), b""
@@ -141,6 +149,38 @@ def cut_rows(
             raise limits.exceeded("line_bytes", f"{path}, line {line}", what)
         if len(rows):
             yield rows
+
+
+def _never_quotes(text: bytes, width: int) -> bool:
+    """Whether a tab-separated file's quotes are all data, even those around a whole cell.
+
+    Many programs write tabs and never quote. A cell such as `5" nail` gives them away, since a
+    program that quotes would have written `"5"" nail"`.
+    """
+    data, quotes, _, is_end = _scan(text)
+    if is_end.all() and _is_strict(data, quotes, "\t"):
+        return False
+    cells = [cell.strip() for cell in _WITH_QUOTE.findall(text)]
+    proper = [cell for cell in cells if _WELL_QUOTED.fullmatch(cell)]
+    doubled = sum(b'""' in cell[1:-1] for cell in proper)
+    if len(cells) - len(proper) <= doubled or not _quoted_lines_are_full(text, width):
+        return False
+    # Some programs put quotes around every text, and don't double the ones inside it.
+    rows = [line.split(b"\t") for line in text.split(b"\n", 100)[:-1] if line.strip()]
+    columns = itertools.zip_longest(*rows, fillvalue=b"")
+    values = ([cell.strip() for cell in cells if cell.strip() not in _GAPS] for cells in columns)
+    return not any(own and all(cell[0] == cell[-1] == _QUOTE for cell in own) for own in values)
+
+
+def _quoted_lines_are_full(text: bytes, width: int) -> bool:
+    """Whether every line with a quote has all its cells, so that no quote hides a tab or an LF."""
+    data, quotes, feeds, _ = _scan(text)
+    return bool((_count_cells(data, feeds)[np.searchsorted(feeds, quotes)] == width).all())
+
+
+def _count_cells(data: np.ndarray, feeds: np.ndarray) -> np.ndarray:
+    """How many cells each line has, if every tab is a separator."""
+    return 1 + np.diff(np.searchsorted(np.flatnonzero(data == ord("\t")), feeds), prepend=0)
 
 
 def _cut_quoted(
@@ -170,9 +210,8 @@ def _scan(text: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
 
 def _are_full(data: np.ndarray, feeds: np.ndarray, is_end: np.ndarray, width: int) -> bool:
     """Whether all the lines that quotes would join, blank ones aside, have `width` cells."""
-    cells = 1 + np.diff(np.searchsorted(np.flatnonzero(data == ord("\t")), feeds), prepend=0)
     joined = (~is_end | np.append(False, ~is_end[:-1])) & (np.diff(feeds, prepend=-1) > 2)
-    return bool(joined.sum() > 1 and (cells[joined] == width).all())
+    return bool(joined.sum() > 1 and (_count_cells(data, feeds)[joined] == width).all())
 
 
 def _is_strict(data: np.ndarray, quotes: np.ndarray, separator: str) -> bool:

@@ -13,7 +13,8 @@ import polars as pl
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files import decoding
-from keras_datamodule.readers.files.access import BrokenStreamError, read_blocks
+from keras_datamodule.readers.files.access import BrokenStreamError
+from keras_datamodule.readers.files.unpacking import read_blocks
 from keras_datamodule.readers.reading import Reading
 
 

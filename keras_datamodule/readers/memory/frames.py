@@ -76,18 +76,38 @@ def _leaves(values: pl.Series) -> Iterator[pl.Series]:
         for inner in values.struct.unnest():
             yield from _leaves(inner.alias(f"{values.name}.{inner.name}"))
     else:
-        dtype = _simple(values.dtype)
-        yield values if dtype == values.dtype else values.cast(dtype)
+        dtype = pl.Int128 if _are_whole_decimals(values) else _simple(values.dtype)
+        try:
+            simple = values if dtype == values.dtype else values.cast(dtype)
+        except pl.exceptions.InvalidOperationError:  # Lists of decimals beyond 64 bits.
+            simple = values.cast(_simple(values.dtype, whole=pl.String))
+        yield simple
 
 
-def _simple(dtype: Any) -> Any:
+def _are_whole_decimals(values: pl.Series) -> bool:
+    """Whether to read decimals as integers. Databases keep ids so, which a float would merge.
+
+    A type with places after the point counts only if it holds whole numbers too long for a float.
+    """
+    if not isinstance(values.dtype, pl.Decimal):
+        return False
+    if not values.dtype.scale:
+        return True
+    values = values.alias("")
+    return (values.cast(pl.Float64).abs() >= 2**53).any() and (values == values.floor()).all()
+
+
+def _simple(dtype: Any, whole: Any = pl.Int64) -> Any:
+    """The usual type for a rare one. Decimals with no places after the point become `whole`."""
     if isinstance(dtype, pl.List):
-        return pl.List(_simple(dtype.inner))
+        return pl.List(_simple(dtype.inner, whole))
     if isinstance(dtype, pl.Array):
-        return pl.Array(_simple(dtype.inner), dtype.size)
+        return pl.Array(_simple(dtype.inner, whole), dtype.size)
     if dtype in (pl.Categorical, pl.Enum):
         return pl.String
-    return pl.Float64 if dtype == pl.Decimal else pl.Float32 if dtype == pl.Float16 else dtype
+    if isinstance(dtype, pl.Decimal):
+        return pl.Float64 if dtype.scale else whole
+    return pl.Float32 if dtype == pl.Float16 else dtype
 
 
 def _columns(data: Any, name: str) -> Iterator[tuple[str, Any]]:
@@ -136,6 +156,8 @@ def _to_series(values: Any) -> tuple[pl.Series, bool]:
     if isinstance(values, list | tuple | range | pl.Series):
         return _from_objects(list(values))
     if isinstance(values, np.ma.MaskedArray):
+        if values.ndim == 1 and values.dtype.kind in "mM":  # `tolist` makes nanoseconds integers.
+            return _to_series(values.filled(np.array("NaT", values.dtype)))
         return _from_objects(values.tolist())
     if hasattr(values, "to_list") and not hasattr(values, "dtype"):
         return _from_objects(values.to_list())
@@ -167,6 +189,10 @@ def _from_pandas(values: Any) -> tuple[pl.Series, bool]:
 
 def _from_objects(items: list[Any]) -> tuple[pl.Series, bool]:
     kinds = set(map(type, items)) - {type(None)}
+    if type(np.ma.masked) in kinds:
+        return _from_objects([None if item is np.ma.masked else item for item in items])
+    if np.ma.MaskedArray in kinds:
+        return _from_objects([x.tolist() if np.ma.isMaskedArray(x) else x for x in items])
     if any(issubclass(kind, np.generic) for kind in kinds):
         if len(kinds) == 1 and None not in items and np.datetime64 in kinds:
             return _to_series(np.array(items))

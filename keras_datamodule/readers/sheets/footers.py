@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.sheets.layout import Row, TableLayout, count_filled, kind_of
-from keras_datamodule.readers.types.cells import NO_NUMBER
+from keras_datamodule.readers.sheets.layout import Row, TableLayout, count_filled
+from keras_datamodule.readers.types.cells import NO_NUMBER, kind_of
 
 _TOTAL = re.compile(
     r"(?i)((grand |sub)?totals?|sum|summe|gesamt|totale|totaal|итого|[合総总][計计]|합계):?"

@@ -7,18 +7,18 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from keras_datamodule.errors import DataError, quote
 from keras_datamodule.readers.matching import ColumnChoice, fold, positional
-from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.types.cells import NO_NUMBER
+from keras_datamodule.readers.reading import Reading, TableOptions
+from keras_datamodule.readers.sheets.levels import count_levels, joined_names, unit_columns
+from keras_datamodule.readers.types.cells import NO_NUMBER, kind_of
 
 Row = list[str]
 
 HEAD_ROWS = 300
 
-_NUMBER = re.compile(r"[-+\u2212]?[.,]?[0-9][0-9.,'\s]*([eE][-+]?[0-9]+)?")
-_TIME = re.compile(r"[0-9]+[-/:][0-9][-+0-9/:.\sTZ]*")
 _POSITIONAL = re.compile(r"column_[0-9]+")
 
 
@@ -32,6 +32,8 @@ class TableLayout:
         top: The index of the header row, or else of the first row of data.
         matches: How many of the header's names were asked for.
         is_ruled: Whether a row of dashes underlines the header, as SQL clients print it.
+        levels: How many rows the header takes.
+        unit: A cell of the row below the header, if that row looks like units and not like data.
     """
 
     names: tuple[str | None, ...]
@@ -39,23 +41,34 @@ class TableLayout:
     top: int
     matches: int = 0
     is_ruled: bool = False
+    levels: int = 1
+    unit: str | None = None
 
     @property
     def start(self) -> int:
         """The index of the first row of data."""
-        return self.top + (self.header is not None) + self.is_ruled
+        return self.top + (self.header is not None) * self.levels + self.is_ruled + bool(self.unit)
 
     def keep(self, selection: ColumnChoice, where: str) -> dict[int, str]:
         """The positions of the selected columns, and their names."""
         kept = selection.match([name for name in self.names if name is not None], where)
         return {i: kept[name] for i, name in enumerate(self.names) if name in kept}
 
-    def report(self, line: int, reading: Reading) -> None:
-        """Notes what was detected. `line` is that of the row `top`."""
+    def report(self, line: int, reading: Reading, origin: str) -> None:
+        """Notes what was detected. `line` is that of the row `top`, in `origin`: "a.csv, line"."""
         if reading.options.header is None or reading.options.header is True:
-            reading.detect("header", f"line {line}" if self.header else "none")
+            last = line + self.levels - 1
+            lines = f"lines {line} to {last}" if last > line else f"line {line}"
+            reading.detect("header", lines if self.header else "none")
+        if self.unit:
+            problem = (
+                f"this looks like a row of units, or a second row of names: {quote(self.unit)} "
+                f"stands above numbers. Pass header=[{line - 1}, {line}] to read it as part of "
+                f"the header, or header=[{line - 1}] if it is data."
+            )
+            reading.ledger.fault(DataError(f"{origin} {line + 1}: {problem}"))
         if self.is_ruled:
-            reading.detect("rule of dashes, left out", f"line {line + 1}")
+            reading.detect("rule of dashes, left out", f"line {line + self.levels}")
         if not self.header and line > 1:
             reading.detect("first row", f"line {line}")
 
@@ -68,14 +81,44 @@ def as_row(cells: Iterable[str | None]) -> Row:
     return row
 
 
-def find_layout(
-    rows: Sequence[Row], header: bool | int | None, selection: ColumnChoice
-) -> TableLayout:
+def find_layout(rows: Sequence[Row], options: TableOptions, selection: ColumnChoice) -> TableLayout:
     """Finds the header and the data in a file's first rows. At least one must not be empty.
 
-    If `header` is a number, the rows above the header are gone already.
+    The rows that `options.header` puts above the header are gone already.
     """
+    header = options.header
     filled = [i for i, row in enumerate(rows) if row]
+    top = filled[0]
+    if header is None or header is True:  # Comments may stand above the levels.
+        top = next((i for i in filled if not rows[i][0].startswith("#")), top)
+    levels = 0 if header is False else count_levels(rows[top:])
+    if isinstance(header, Sequence):
+        # As in pandas, the row that names the index need not be listed.
+        levels = levels if levels == len(header) + 1 else len(header)
+        return _with_header(rows, top, selection, levels)
+    if levels:
+        layout = _with_header(rows, top, selection, levels)
+        if layout.matches or not _needed(selection):
+            return layout
+    layout = _find_table(rows, filled, header, selection)
+    if not layout.header or layout.is_ruled or len(layout.names) == 1:
+        return layout
+    below = rows[layout.start :]
+    missing = [str(value) for value in options.na_values or ()]
+    found = unit_columns(below, missing) if below and below[0] not in ([], [*layout.header]) else []
+    in_use = [i for i in found if selection.wants("".join(layout.header[i : i + 1]))]
+    return replace(layout, unit=below[0][in_use[0]]) if in_use else layout
+
+
+def asks_by_position(selection: ColumnChoice) -> bool:
+    """Whether a column is asked for as `column_N`, which suggests a table without a header."""
+    return any(map(_POSITIONAL.fullmatch, selection.columns))
+
+
+def _find_table(
+    rows: Sequence[Row], filled: list[int], header: bool | int | None, selection: ColumnChoice
+) -> TableLayout:
+    """The layout of a table whose header is one row, if it has any."""
     if header is not None and not isinstance(header, bool):
         return _with_header(rows, filled[0], selection)
     top = _widest_top(rows, filled)
@@ -83,11 +126,10 @@ def find_layout(
         return _with_header(rows, named, selection)
     verdict = _is_header(rows[top], _below(rows, top))
     above = rows[top - 1] if top else []
-    by_position = any(map(_POSITIONAL.fullmatch, selection.columns))
     if header is not False:
         if not verdict and count_filled(above) > 1 and not any(map(kind_of, above)):
             return _with_header(rows, top - 1, selection)  # A header narrower than its rows.
-        if header or verdict or (verdict is None and not by_position):
+        if header or verdict or (verdict is None and not asks_by_position(selection)):
             return _with_header(rows, top, selection)
     top = next(
         i for i in filled if i == top or count_filled(rows[i]) > 1 or any(map(kind_of, rows[i]))
@@ -166,11 +208,6 @@ def _named_row(
     return -place if found else None
 
 
-def kind_of(cell: str) -> str | None:
-    """Whether a cell looks like a "number" or a "time". None for words."""
-    return "number" if _NUMBER.fullmatch(cell) else "time" if _TIME.fullmatch(cell) else None
-
-
 def _is_header(first: Row, below: list[Row]) -> bool | None:
     """Whether `first` differs in kind from the rows below it. None if all are words."""
     differing = alike = 0
@@ -199,8 +236,11 @@ def _is_header(first: Row, below: list[Row]) -> bool | None:
     return bool(differing or is_years or (counted[0] == "0" and below and all_fractions))
 
 
-def _with_header(rows: Sequence[Row], top: int, selection: ColumnChoice) -> TableLayout:
-    header, below = rows[top], [row for row in rows[top + 1 :] if row]
+def _with_header(
+    rows: Sequence[Row], top: int, selection: ColumnChoice, levels: int = 1
+) -> TableLayout:
+    header = joined_names(rows[top : top + levels]) if levels > 1 else rows[top]
+    below = [row for row in rows[top + levels :] if row]
     names: list[str | None] = list(header)
     for i, name in enumerate(header):
         if not name:
@@ -209,8 +249,9 @@ def _with_header(rows: Sequence[Row], top: int, selection: ColumnChoice) -> Tabl
             names[i] = None if is_unused and positional(i) not in selection.asked else positional(i)
     if header[0].startswith("# ") and header[0] not in selection.spellings:  # np.savetxt
         names[0] = header[0][2:] if fold(header[0][2:]) in selection.folded else names[0]
-    is_ruled = _is_ruled(header, rows[top + 1 :])
-    return TableLayout(tuple(names), tuple(header), top, _matches(header, selection), is_ruled)
+    is_ruled = _is_ruled(header, rows[top + levels :])
+    matches = _matches(header, selection)
+    return TableLayout(tuple(names), tuple(header), top, matches, is_ruled, levels)
 
 
 def _is_ruled(header: Row, below: Sequence[Row]) -> bool:

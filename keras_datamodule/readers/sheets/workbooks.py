@@ -42,7 +42,8 @@ def read_workbook(
         reason = str(error).splitlines()[0]
         raise DataError(f"{path}: the workbook is damaged ({reason}). Save it again.") from error
     kept = layout.keep(selection, chunk.where(layout.top))
-    layout.report(chunk.places["number"][layout.top], reading)
+    origin, line, _ = chunk.places.row(layout.top)
+    layout.report(line, reading, origin)
     if reading.options.sheet is None:
         reading.detect("sheet", sheet)
     chunk = _without_footer(chunk.take(np.arange(layout.start, len(chunk))), layout, reading)
@@ -81,7 +82,7 @@ def _check_archive(content: bytes, path: str, limits: Limits) -> None:
 def _choose_sheet(
     book: Any, path: str, source: int, reading: Reading, selection: ColumnChoice
 ) -> tuple[str, Chunk, TableLayout]:
-    wanted, header = reading.options.sheet, reading.options.header
+    wanted, skipped = reading.options.sheet, reading.options.lines_above
     names: list[str] = book.sheet_names
     if wanted is not None:
         chosen = [name for i, name in enumerate(names) if wanted in (i, name)]
@@ -99,11 +100,11 @@ def _choose_sheet(
         frame = sheet.to_polars()
         frame.columns = [str(i + 1) for i in range(frame.width)]
         chunk = Chunk.at(frame, f"{path}, sheet {quote(name)}", "row", 1, source)
-        if header and header is not True:
-            chunk = chunk.take(np.arange(header, len(chunk)))
+        if skipped:
+            chunk = chunk.take(np.arange(skipped, len(chunk)))
         rows = [as_row(cells) for cells in chunk.frame.head(HEAD_ROWS).rows()]
         if any(rows):
-            layout = find_layout(rows, header, selection)
+            layout = find_layout(rows, reading.options, selection)
             if layout.matches or (not selection.columns and len(layout.names) > 1):
                 return name, chunk, layout
             found.append((name, chunk, layout))

@@ -16,6 +16,7 @@ from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tfrecord.framing import RECORD, read_records
+from keras_datamodule.readers.tfrecord.wire import is_plainly_written
 from keras_datamodule.readers.types.columns import as_lists
 
 ValueType = Literal["int", "float", "bytes"]
@@ -79,9 +80,12 @@ class ExampleParser:
         records = chunk.frame[RECORD].to_list()
         good = np.ones(len(records), bool)
         try:
+            if not is_plainly_written(records):
+                raise DecodeError
             seen, kinds = self._discover(records, chunk)
             frame = _parse(records, kinds)
         except (DecodeError, *PARSE_ERRORS):
+            self._refuse_feature_lists(records, chunk)
             examples = [try_decode(tf.train.Example.FromString, record) for record in records]
             seen, kinds = self._vote(examples, chunk)
             good[:] = [self._check(one, kinds, chunk, row) for row, one in enumerate(examples)]
@@ -102,6 +106,19 @@ class ExampleParser:
             # A merge keeps a feature's last value. That was empty, and so didn't show its type.
             return self._vote(map(tf.train.Example.FromString, records), chunk)
         return seen, kinds
+
+    def _refuse_feature_lists(self, records: list[bytes], chunk: Chunk) -> None:
+        """A SequenceExample parses as the Example of its context, and its lists would be lost."""
+        for row, record in enumerate(records):
+            message = try_decode(tf.train.SequenceExample.FromString, record)
+            lists = () if message is None else message.feature_lists.feature_list
+            if name := min(filter(self._wants, lists), default=None):
+                problem = (
+                    "this is a SequenceExample, whose feature lists can't be read as a "
+                    "tf.train.Example's features. Use RankingDataModule, pass streaming=True with "
+                    "a `parse_fn`, or name only features of its context."
+                )
+                raise chunk.error(row, name, problem)
 
     def _wants(self, name: str) -> bool:
         return self._names is None or name in self._names

@@ -18,6 +18,8 @@ TRUTHS = {"true": True, "false": False}
 
 _SPACES = " '\u2019\u00a0\u202f\u2009"  # These group digits, as in "1 234" and "1'234".
 
+_NUMBER = re.compile(r"[-+\u2212]?[.,]?[0-9][0-9.,'\s]*([eE][-+]?[0-9]+)?")
+_TIME = re.compile(r"[0-9]+[-/:][0-9][-+0-9/:.\sTZ]*")
 _ITEM = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _VECTOR = re.compile(
     rf"\[[\[\s]*{_ITEM}(?:[\[\],;\s]+{_ITEM})+[\]\s]*\]"
@@ -45,6 +47,11 @@ class Piece:
     cells: Collection[str] = ()
     separator: str | None = None
     localized: bool = False
+
+
+def kind_of(cell: str) -> str | None:
+    """Whether a cell looks like a "number" or a "time". None for words."""
+    return "number" if _NUMBER.fullmatch(cell) else "time" if _TIME.fullmatch(cell) else None
 
 
 def tidy(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
