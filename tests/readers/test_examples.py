@@ -12,6 +12,7 @@ from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.sources import resolve
 from keras_datamodule.readers.limits import Limits
 from keras_datamodule.readers.reading import Reading
+from keras_datamodule.readers.tfrecord import examples
 from keras_datamodule.readers.tfrecord.examples import (
     ExampleParser,
     Field,
@@ -19,7 +20,6 @@ from keras_datamodule.readers.tfrecord.examples import (
     read_examples,
 )
 from keras_datamodule.readers.tfrecord.framing import RECORD
-from keras_datamodule.readers.tfrecord.wire import is_plainly_written
 
 LISTS = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
 
@@ -172,14 +172,17 @@ def wrapped(number, *parts):
 )
 def test_a_list_that_is_written_in_several_runs_is_read_whole(feature, values):
     record = wrapped(1, wrapped(1, wrapped(1, b"v"), wrapped(2, feature)))
-    frame, _, _ = parse([example(v=values), record, example(v=values)])
-    assert frame["v"].to_list() == [values] * 3
+    for others in (True, False):
+        records = [example(v=values, w=[1]), record + example(w=[1]), example(v=values, w=[])]
+        frame, _, _ = parse(records if others else records[:2], columns=["v"], others=others)
+        assert frame["v"].to_list() == [values] * frame.height
 
 
-def test_ordinary_records_of_any_size_take_the_quick_way():
-    sizes = [*range(100, 130), *range(16350, 16390), *range(2**21 - 40, 2**21, 3)]
-    assert is_plainly_written([b"", example(n=[-1], v=[0.5], e=[])])
-    assert all(is_plainly_written([example(s=[bytes(size)])]) for size in sizes)
+@pytest.mark.parametrize("options", [{}, {"columns": ["n"], "others": False}])
+def test_ordinary_records_are_not_written_anew(monkeypatch, options):
+    monkeypatch.setattr(examples, "_plain", None)
+    records = [example(n=[-1, 2], v=[0.5], s=[b"a", b"b"], e=[]), b"", example(n=[3])]
+    assert parse(records, **options)[0]["n"].to_list() == [[-1, 2], None, [3]]
 
 
 def test_a_sequence_example_is_refused_unless_only_its_context_is_used():

@@ -147,7 +147,7 @@ def test_a_file_that_unpacks_past_the_limit_is_refused_before_most_of_it_is_pars
     with pytest.raises(DataError, match="expansion="):
         for block in unpacking.read_blocks(str(tmp_path / "a"), Limits()):
             given += len(block)
-    assert given < 70 << 20
+    assert given < 8 << 20
     assert sum(map(len, unpacking.read_blocks(str(tmp_path / "a"), Limits(expansion=2000)))) == (
         400 << 20
     )

@@ -157,7 +157,7 @@ def _to_series(values: Any) -> tuple[pl.Series, bool]:
         return _from_objects(list(values))
     if isinstance(values, np.ma.MaskedArray):
         if values.ndim == 1 and values.dtype.kind in "mM":  # `tolist` makes nanoseconds integers.
-            return _to_series(values.filled(np.array("NaT", values.dtype)))
+            return _to_series(values.filled(values.dtype.type("NaT")))
         return _from_objects(values.tolist())
     if hasattr(values, "to_list") and not hasattr(values, "dtype"):
         return _from_objects(values.to_list())

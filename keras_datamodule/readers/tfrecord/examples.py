@@ -16,7 +16,7 @@ from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tfrecord.framing import RECORD, read_records
-from keras_datamodule.readers.tfrecord.wire import is_plainly_written
+from keras_datamodule.readers.tfrecord.wire import WireCounts, count_parts
 from keras_datamodule.readers.types.columns import as_lists
 
 ValueType = Literal["int", "float", "bytes"]
@@ -80,10 +80,13 @@ class ExampleParser:
         records = chunk.frame[RECORD].to_list()
         good = np.ones(len(records), bool)
         try:
-            if not is_plainly_written(records):
-                raise DecodeError
-            seen, kinds = self._discover(records, chunk)
+            parts = count_parts(joined := b"".join(records))
+            if parts.has_lists:
+                self._refuse_feature_lists(records, chunk)
+            seen, kinds = self._discover(records, joined, chunk)
             frame = _parse(records, kinds)
+            if self._missed_runs(parts, frame, seen):
+                raise DecodeError  # The slow way writes each list as one run.
         except (DecodeError, *PARSE_ERRORS):
             self._refuse_feature_lists(records, chunk)
             examples = [try_decode(tf.train.Example.FromString, record) for record in records]
@@ -96,16 +99,22 @@ class ExampleParser:
         return chunk.with_frame(frame), good
 
     def _discover(
-        self, records: list[bytes], chunk: Chunk
+        self, records: list[bytes], joined: bytes, chunk: Chunk
     ) -> tuple[set[str], dict[str, ValueType]]:
         # Protocol buffers that are joined merge, so one call finds the features of every record.
         # It also refuses malformed ones, some of which TensorFlow would read in part.
-        merged = tf.train.Example.FromString(b"".join(records))
+        merged = tf.train.Example.FromString(joined)
         seen, kinds = self._vote([merged], chunk)
         if any(self._wants(name) and name not in kinds for name in seen):
             # A merge keeps a feature's last value. That was empty, and so didn't show its type.
             return self._vote(map(tf.train.Example.FromString, records), chunk)
         return seen, kinds
+
+    def _missed_runs(self, parts: WireCounts, frame: pl.DataFrame, seen: set[str]) -> bool:
+        """Whether the records hold more runs of values than they have features to account for."""
+        parsed = sum(column.count() for column in frame)
+        unwanted = sum(not self._wants(name) for name in seen) * frame.height  # At most.
+        return frame.width > 0 and parts.runs > min(parts.features, parsed + unwanted)
 
     def _refuse_feature_lists(self, records: list[bytes], chunk: Chunk) -> None:
         """A SequenceExample parses as the Example of its context, and its lists would be lost."""

@@ -1,32 +1,43 @@
-"""Tells whether serialised Examples are written in the one way that TensorFlow reads in full.
+"""Counts the parts of serialised Examples, to find those that TensorFlow reads only in part.
 
-Protocol buffers may write a list in several runs, and may carry fields that an Example lacks.
-TensorFlow's fast parser takes the first run only, and passes over such fields, without a word.
+Protocol buffers may write a list in several runs, and a SequenceExample has lists beside its
+features. TensorFlow's fast parser takes the first run only and passes over those lists, silently.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-# A record starts with a tag and its length. Entry n is the longest whose start takes n bytes.
-_LONGEST = np.array([0, 0, *(2 ** (7 * size) + size for size in range(1, 5))])
+
+class WireCounts(NamedTuple):
+    """What some records hold together.
+
+    Attributes:
+        features: Empty ones too.
+        runs: Of values. A feature that is written as usual has one, or none if it is empty.
+        has_lists: Whether any record has the field in which a SequenceExample keeps its lists.
+    """
+
+    features: int
+    runs: int
+    has_lists: bool
 
 
 def _outline_message() -> Any:
-    """An Example that keeps all features when records are joined, but one run of each list."""
+    """An Example in which all features merge into one, so that its keys and runs pile up."""
     fields = descriptor_pb2.FieldDescriptorProto
-    once, repeated = fields.LABEL_OPTIONAL, fields.LABEL_REPEATED
     file = descriptor_pb2.FileDescriptorProto(name="outline.proto")
-    for name, members in {  # Fields that aren't listed are kept as they are written.
-        "Outline": [("features", 1, once, "Features")],
-        "Features": [("entries", 1, repeated, "Entry")],
-        "Entry": [("feature", 2, once, "Feature")],
-        "Feature": [("texts", 1, once, None), ("floats", 2, once, "Run"), ("ints", 3, once, "Run")],
-        "Run": [("packed", 1, once, None)],
-    }.items():
+    members: dict[str, dict[str, str | None]] = {  # Numbered from 1. None is repeated bytes.
+        "Outline": {"features": "Features", "lists": None},
+        "Features": {"entry": "Entry"},
+        "Entry": {"keys": None, "feature": "Feature"},
+        "Feature": {"texts": None, "floats": "Numbers", "ints": "Numbers"},
+        "Numbers": {"runs": None},
+    }
+    for name, own in members.items():
         message = file.message_type.add(name=name)
-        for member, number, label, inner in members:
+        for number, (member, inner) in enumerate(own.items(), 1):
+            label = fields.LABEL_OPTIONAL if inner else fields.LABEL_REPEATED
             kind = fields.TYPE_MESSAGE if inner else fields.TYPE_BYTES
             message.field.add(name=member, number=number, label=label, type=kind, type_name=inner)
     pool = descriptor_pool.DescriptorPool()
@@ -37,8 +48,9 @@ def _outline_message() -> Any:
 _Outline = _outline_message()
 
 
-def is_plainly_written(records: list[bytes]) -> bool:
-    """Whether the features, with one run for each list, account for every byte of the records."""
-    sizes = np.fromiter(map(len, records), np.int64, len(records))
-    starts = np.searchsorted(_LONGEST, sizes)
-    return _Outline.FromString(b"".join(records)).features.ByteSize() == int((sizes - starts).sum())
+def count_parts(joined: bytes) -> WireCounts:
+    """Counts over records that were joined end to end, in one call."""
+    outline = _Outline.FromString(joined)
+    entry = outline.features.entry
+    runs = len(entry.feature.texts) + len(entry.feature.floats.runs) + len(entry.feature.ints.runs)
+    return WireCounts(len(entry.keys), runs, bool(outline.lists))
