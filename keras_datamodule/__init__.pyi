@@ -1,5 +1,8 @@
 from . import testing as testing
 from .errors import DataError as DataError
+from .evaluation.cross_validation import cross_validate as cross_validate
+from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.predict import predict as predict
 from .features.categorical import Categorical as Categorical
 from .features.numeric import Numeric as Numeric
 from .features.raw import Raw as Raw
@@ -10,6 +13,7 @@ from .kind import Examples as Examples
 from .kind import Kind as Kind
 from .kind import Ragged as Ragged
 from .kind import Report as Report
+from .kind import Task as Task
 from .kinds.ranking.module import RankingDataModule as RankingDataModule
 from .kinds.records.module import RecordDataModule as RecordDataModule
 from .kinds.text.classification import TextDataModule as TextDataModule
@@ -22,7 +26,6 @@ from .readers.files.sources import Mixture as Mixture
 from .readers.limits import Limits as Limits
 from .training import metrics as metrics
 from .training.fit import fit as fit
-from .training.predict import predict as predict
 from .training.profiling import DataProfiler as DataProfiler
 
 __version__: str

@@ -59,7 +59,12 @@ def test_the_manual_has_every_public_name_and_argument():
     )
     classes = [found for name in kdm.__all__ if isinstance(found := getattr(kdm, name), type)]
     ours = [cls for cls in classes if not issubclass(cls, Exception | tuple)]
-    ours = set(ours) - {kdm.Examples, kdm.Ragged, kdm.Report}  # Their docstrings have the fields.
+    ours = set(ours) - {
+        kdm.Examples,
+        kdm.Ragged,
+        kdm.Report,
+        kdm.Task,
+    }  # Their docstrings have the fields.
     assert {
         *kdm.__all__,
         *(name for cls in ours for name in parameters_of(cls)),

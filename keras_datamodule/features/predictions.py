@@ -51,53 +51,108 @@ def decode_values(encoder: Encoder, values: Any) -> Any:
 def decode_output(label: Encoder | None, output: np.ndarray) -> dict[str, pl.Series]:
     """The column `prediction` and, for a classifier, `probability`, that of the predicted class.
 
-    Outputs that aren't probabilities already are taken for logits.
+    Outputs that aren't probabilities already are taken for logits. NaN scores give a null class.
     """
     output = np.asarray(output)
     scores = output.reshape(len(output), -1)
-    if isinstance(label, ClassEncoder):
-        return _named_classes(label, scores.astype(np.float32))
+    if isinstance(label, ClassEncoder) and label.spec.several:
+        return _several_classes(label, _probabilities(label, scores))
+    if isinstance(label, ClassEncoder) or (_has_class_ids(label) and scores.shape[1] > 1):
+        probabilities = _probabilities(label, scores)
+        best = pl.Series(probabilities.max(1)).fill_nan(None)
+        ids = pl.Series(probabilities.argmax(1)).set(best.is_null(), None)
+        if isinstance(label, ClassEncoder):
+            ids = pl.Series(label.class_names, dtype=pl.String).gather(ids)
+        return {"prediction": ids, "probability": best}
     if isinstance(label, TargetEncoder):
-        if label.spec.shape in ((), (1,)) and scores.shape[1] > 1 and label.num_classes:
-            ids, probability = likeliest(scores.astype(np.float32))
-            return {"prediction": pl.Series(ids), "probability": pl.Series(probability)}
+        if label.scaler and scores.shape[1] % label.spec.size:
+            raise ValueError(
+                f"Expected the model to give {label.spec.size} numbers for each example, as "
+                f"{quote(label.name)} has. Received: {scores.shape[1]}."
+            )
         output = label.invert(output)
     return {"prediction": pl.Series(output.ravel() if scores.shape[1] == 1 else output)}
 
 
-def _named_classes(label: ClassEncoder, scores: np.ndarray) -> dict[str, pl.Series]:
-    names = pl.Series(label.class_names, dtype=pl.String)
-    if scores.shape[1] == 1 and len(names) == 2 and not label.spec.several:
-        second = _each_by_itself(scores)
-        scores = np.hstack([1 - second, second])
-    if scores.shape[1] != len(names):
+def decode_truth(label: Encoder | None, y: np.ndarray) -> pl.Series:
+    """Stored labels in the terms of `decode_output`."""
+    if not isinstance(label, ClassEncoder):
+        y = label.invert(y) if isinstance(label, TargetEncoder) else y
+        return pl.Series(y[:, 0] if y.shape[1:] == (1,) else y)
+    if label.spec.several:
+        return _several_classes(label, y)["prediction"]
+    return pl.Series(label.class_names, dtype=pl.String).gather(y)
+
+
+def class_probabilities(label: Encoder | None, output: np.ndarray) -> dict[str, pl.Series]:
+    """The columns `probability_CLASS`; none for a label of other numbers than class ids."""
+    scores = np.reshape(output, (len(output), -1))
+    if isinstance(label, TargetEncoder) and not (
+        _has_class_ids(label) and (scores.shape[1] > 1 or label.num_classes == 2)
+    ):
+        return {}
+    probabilities = _probabilities(label, scores)
+    names = getattr(label, "class_names", range(probabilities.shape[1]))
+    pairs = zip(names, probabilities.T, strict=True)
+    return {f"probability_{name}": pl.Series(own).fill_nan(None) for name, own in pairs}
+
+
+def _has_class_ids(label: Encoder | None) -> bool:
+    is_scalar = isinstance(label, TargetEncoder) and label.spec.shape in ((), (1,))
+    return is_scalar and bool(getattr(label, "num_classes", None))
+
+
+def _probabilities(label: Encoder | None, scores: np.ndarray) -> np.ndarray:
+    """`[rows, classes]`. A single score is that of the second of two classes."""
+    scores = scores.astype(np.float32)
+    is_several = isinstance(label, ClassEncoder) and label.spec.several
+    is_binary = scores.shape[1] == 1 and not is_several
+    if isinstance(label, ClassEncoder) and label.num_classes not in (
+        scores.shape[1],
+        2 * is_binary,
+    ):
         raise ValueError(
-            f"Expected the model to give a score for each of the {len(names)} classes of "
+            f"Expected the model to give a score for each of the {label.num_classes} classes of "
             f"{quote(label.name)}. Received: {scores.shape[1]} for each example."
         )
-    if not label.spec.several:
-        ids, probability = likeliest(scores)
-        return {"prediction": names.gather(ids), "probability": pl.Series(probability)}
-    probabilities = _each_by_itself(scores)
+    if is_binary and getattr(label, "num_classes", 2) == 2:
+        return np.hstack([1 - (second := each_by_itself(scores)), second])
+    return each_by_itself(scores) if is_several else _together(scores)
+
+
+def _several_classes(label: ClassEncoder, probabilities: np.ndarray) -> dict[str, pl.Series]:
     rows, ids = np.nonzero(probabilities > 0.5)
+    names = pl.Series(label.class_names, dtype=pl.String).gather(ids)
     found = pl.DataFrame(
-        {"row": rows, "prediction": names.gather(ids), "probability": probabilities[rows, ids]}
+        {"row": rows, "prediction": names, "probability": probabilities[rows, ids]}
     )
-    lists = pl.DataFrame({"row": np.arange(len(scores))}).join(
+    lists = pl.DataFrame({"row": np.arange(len(probabilities))}).join(
         found.group_by("row").all(), on="row", how="left", maintain_order="left"
     )
-    return {name: lists[name].fill_null([]) for name in ("prediction", "probability")}
+    is_valid = pl.Series(~np.isnan(probabilities).any(axis=1))
+    return lists.select(pl.when(is_valid).then(pl.exclude("row").fill_null([]))).to_dict()
 
 
 def likeliest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's best class and its probability, from logits or from probabilities."""
-    if not ((scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=0.02)):  # float16 is coarse.
-        scores = np.exp(scores - scores.max(1, keepdims=True))
-        scores /= scores.sum(1, keepdims=True)
-    return scores.argmax(1), scores.max(1)
+    probabilities = _together(scores)
+    return probabilities.argmax(1), probabilities.max(1)
 
 
-def _each_by_itself(scores: np.ndarray) -> np.ndarray:
-    if ((scores >= 0) & (scores <= 1)).all():
+def _together(scores: np.ndarray) -> np.ndarray:
+    """The softmax of logits. A row with NaN becomes all NaN, and has no say in what the rest are."""
+    is_valid = ~np.isnan(scores).any(axis=1)
+    valid = scores if is_valid.all() else scores[is_valid]
+    if (valid >= 0).all() and np.allclose(valid.sum(1), 1, atol=0.02):  # float16 is coarse.
+        return scores if valid is scores else np.where(is_valid[:, None], scores, np.nan)
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(scores - scores.max(1, keepdims=True))
+        return powers / powers.sum(1, keepdims=True)
+
+
+def each_by_itself(scores: np.ndarray) -> np.ndarray:
+    """The sigmoid of logits. Scores that are all from 0 to 1, or NaN, stay as they are."""
+    if not ((scores < 0) | (scores > 1)).any():
         return scores
-    return np.exp(-np.logaddexp(0, -scores))
+    with np.errstate(invalid="ignore"):
+        return np.exp(-np.logaddexp(0, -scores))

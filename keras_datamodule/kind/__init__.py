@@ -10,3 +10,4 @@ from keras_datamodule.kind.job import Job
 from keras_datamodule.kind.protocol import Json, Kind
 from keras_datamodule.kind.report import Overview, Report
 from keras_datamodule.kind.request import Request
+from keras_datamodule.kind.tasks import Task

@@ -6,31 +6,72 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from keras_datamodule.features.predictions import class_probabilities, decode_output, decode_truth
+from keras_datamodule.features.spec import Encoder
+from keras_datamodule.kind.request import Extras
+
 Columns = Mapping[str, Any]
 Decode = Callable[[str, np.ndarray], Columns]  # From a label's name and its output to columns.
 
 
 def prediction_frame(
-    ids: pl.DataFrame, outputs: Any, labels: Sequence[str] = (), decode: Decode | None = None
+    ids: pl.DataFrame, outputs: Any, labels: Sequence[str], decode: Decode
 ) -> pl.DataFrame:
-    """Puts the ids beside a model's outputs.
+    """Puts the ids beside the columns that `decode` makes of each output, such as `prediction`.
 
-    `decode` turns each output into columns, such as `prediction` and `probability`. Where there
-    are several outputs, each one's name comes first: `age_prediction`. Without `decode`, an output
-    is one column: `prediction`, its key in a dict, or `prediction_0` for the first of a list.
+    Where there are several outputs, each one's name comes first: `age_prediction`.
     """
-    if decode is not None:
-        named = by_label(outputs, labels)
-        columns = {
-            f"{name}_{column}" if len(named) > 1 else column: values
-            for name, output in named.items()
-            for column, values in decode(name, output).items()
-        }
-        return beside_ids(ids, columns)
+    named = by_label(outputs, labels)
+    columns = {
+        f"{name}_{column}" if len(named) > 1 else column: values
+        for name, output in named.items()
+        for column, values in decode(name, output).items()
+    }
+    return beside_ids(ids, columns)
+
+
+def label_frame(
+    ids: pl.DataFrame, outputs: Any, labels: Mapping[str, Encoder | None], y: Any, extras: Extras
+) -> pl.DataFrame:
+    """The frame for labels that have these encoders, with their truth unless `y` is None."""
+    truth = _truth_of(outputs, y, list(labels))
+
+    def decode(name: str, output: np.ndarray) -> Columns:
+        encoder = labels.get(name)
+        if extras.quantiles:
+            parts = _by_quantile(output, extras, "prediction").items()
+            columns = {column: decode_output(encoder, part)["prediction"] for column, part in parts}
+        else:
+            columns = decode_output(encoder, output)
+        if name in truth:
+            columns["truth"] = decode_truth(encoder, truth[name])
+        return columns | (class_probabilities(encoder, output) if extras.probabilities else {})
+
+    frame = prediction_frame(ids, outputs, list(labels), decode)
+    if extras.probabilities and not any("probability_" in name for name in frame.columns):
+        raise ValueError("Probabilities need a label of classes, and this one holds numbers.")
+    return frame
+
+
+def plain_frame(ids: pl.DataFrame, outputs: Any, y: Any, extras: Extras) -> pl.DataFrame:
+    """The frame for outputs that nothing is known about.
+
+    Each is one column, as it is: `prediction`, its key in a dict, or `prediction_0` for the first
+    of a list. Its truth is `truth`, `KEY_truth` or `prediction_0_truth`.
+    """
+    labels = list(y) if isinstance(y, Mapping) else [""]
+    truth, columns = _truth_of(outputs, y, labels), {}
+    names = list(outputs) if isinstance(outputs, Mapping) else ["prediction"]
     if isinstance(outputs, list | tuple):
-        outputs = {f"prediction_{index}": output for index, output in enumerate(outputs)}
-    named = outputs if isinstance(outputs, Mapping) else {"prediction": outputs}
-    return beside_ids(ids, {n: o[:, 0] if o.shape[1:] == (1,) else o for n, o in named.items()})
+        names = [f"prediction_{index}" for index in range(len(outputs))]
+    for name, (label, output) in zip(names, by_label(outputs, labels).items(), strict=True):
+        prefix = "" if name == "prediction" else f"{name}_"
+        parts = _by_quantile(output, extras, name) if extras.quantiles else {name: output}
+        parts |= {f"{prefix}truth": truth[label]} if label in truth else {}
+        columns |= {n: v[:, 0] if v.shape[1:] == (1,) else v for n, v in parts.items()}
+        if extras.probabilities:
+            columns |= {prefix + n: v for n, v in class_probabilities(None, output).items()}
+    return beside_ids(ids, columns)
 
 
 def by_label(outputs: Any, labels: Sequence[str]) -> Mapping[str, Any]:
@@ -48,3 +89,25 @@ def beside_ids(ids: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     """An id that shares its name with one of `columns` is renamed: `input_prediction`."""
     keys = [key.alias(f"input_{key.name}") if key.name in columns else key for key in ids]
     return pl.DataFrame([*keys, *(pl.Series(name, values) for name, values in columns.items())])
+
+
+def _truth_of(outputs: Any, y: Any, labels: Sequence[str]) -> Mapping[str, np.ndarray]:
+    """`y` by label. At least one label must have an output."""
+    if y is None:
+        return {}
+    truth, named = y if isinstance(y, Mapping) else {labels[0]: y}, by_label(outputs, labels)
+    if not truth.keys() & named.keys():
+        what = f"a dict of outputs under {labels}" if len(labels) > 1 else "one output"
+        raise ValueError(
+            f"Expected the model to give {what}. Received: {len(named)}, {list(named)}"
+        )
+    return truth
+
+
+def _by_quantile(output: np.ndarray, extras: Extras, name: str) -> dict[str, np.ndarray]:
+    if output.shape[1:][-1:] != (len(extras.quantiles),):
+        raise ValueError(
+            f"Expected the last axis of the model's output to hold the {len(extras.quantiles)} "
+            f"`quantiles`. Received: shape={output.shape}"
+        )
+    return dict(zip(extras.quantile_columns(name), np.moveaxis(output, -1, 0), strict=True))

@@ -10,10 +10,11 @@ import polars as pl
 from keras_datamodule.engine.plan.examples import Examples, Ids
 from keras_datamodule.engine.plan.split import HoldOut
 from keras_datamodule.engine.store.columns import Part
-from keras_datamodule.kind.frames import prediction_frame
+from keras_datamodule.kind.frames import plain_frame
 from keras_datamodule.kind.job import Job
 from keras_datamodule.kind.report import Overview, Report
 from keras_datamodule.kind.request import Request
+from keras_datamodule.kind.tasks import Task, tasks_by_name
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.sources import Source, resolve
 from keras_datamodule.readers.reading import Reading, declare_codes
@@ -84,8 +85,17 @@ class Kind(abc.ABC, Generic[Loaded, State]):
         """
 
     def predict(self, model: Any, request: Request, state: State) -> pl.DataFrame:
-        """The frame of `kdm.predict`. By default, `row` and the model's outputs as they are."""
-        return prediction_frame(request.ids(), request.outputs(model))
+        """The frame of `kdm.predict`. By default, `row`, the model's outputs and the truth."""
+        y = request.labels() if request.has_truth else None
+        return plain_frame(request.ids(), request.outputs(model), y, request.extras)
+
+    def held_out(self, part: Part, state: State, split: str, examples: Examples) -> Examples:
+        """What to predict for a split that has these examples, if they were cut for training."""
+        return examples
+
+    def tasks(self, frame: pl.DataFrame, request: Request, state: State) -> Sequence[Task]:
+        """How `kdm.evaluate` scores that frame. By default, its columns' names and types tell."""
+        return tasks_by_name(frame, request.extras)
 
     def latest(self, parts: Mapping[str, Part]) -> Part | None:
         """The stored part to predict from when no source is given, if one makes sense."""

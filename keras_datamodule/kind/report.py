@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+import polars as pl
 
 from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.engine.plan.examples import Examples
 from keras_datamodule.engine.plan.steps import Plan
 from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.kind import pictures
+from keras_datamodule.kind.truth_pictures import draw_against_truth
 
 State = TypeVar("State")
 
@@ -55,3 +57,11 @@ class Report(Generic[State]):
         """Draws `plot()`."""
         samples = self.overview.samples().items()
         pictures.draw_distributions(figure, {s: pictures.by_column(f) for s, f in samples})
+
+    def draw_predictions(
+        self, figure: pictures.Figure, frame: pl.DataFrame, **options: Any
+    ) -> None:
+        """Draws `plot_predictions()`."""
+        if options:
+            raise TypeError(f"This kind of data takes no `{next(iter(options))}` for its picture.")
+        draw_against_truth(figure, frame)

@@ -1,7 +1,7 @@
 """`Request`: the examples that `kdm.predict` is asked about, and running a model over them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
@@ -9,10 +9,33 @@ import numpy as np
 import polars as pl
 import tensorflow as tf
 
-from keras_datamodule.engine.plan.examples import Examples
+from keras_datamodule import progress
+from keras_datamodule.engine.plan.examples import Examples, Selection, as_array
 from keras_datamodule.engine.store.columns import Part
 
 IDS = "ids"
+
+_LABEL_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a caller wants in the frame beside the usual columns.
+
+    Attributes:
+        probabilities: Whether every class gets a column.
+        quantiles: What the last axis of the model's output stands for, if anything.
+        metrics: The metrics that `kdm.evaluate` will compute, if it was told. A kind may skip
+            costly columns that none of them needs.
+    """
+
+    probabilities: bool = False
+    quantiles: tuple[float, ...] = ()
+    metrics: tuple[str, ...] = ()
+
+    def quantile_columns(self, name: str) -> list[str]:
+        """For "load": ["load_q10", "load_q50", "load_q90"]."""
+        return [f"{name}_q{100 * quantile:g}" for quantile in self.quantiles]
 
 
 @dataclass(frozen=True)
@@ -20,28 +43,83 @@ class Request:
     """What a kind's `predict` is given.
 
     Attributes:
+        split: "predict", or else the split whose examples come with their truth.
         part: The stored columns.
         examples: The examples to predict, in order.
-        batches: Their `x`, after the module's transforms.
+        batches: Gives the `x` of some `Examples`, in order and after the module's transforms.
     """
 
+    split: str
     part: Part
     examples: Examples
-    batches: tf.data.Dataset
+    batches: Callable[[Examples], tf.data.Dataset]
+    extras: Extras = field(default_factory=Extras)
+
+    @property
+    def has_truth(self) -> bool:
+        """Whether the examples have labels, which the frame must show as `truth`."""
+        return self.split != "predict"
 
     def outputs(self, model: Any) -> Any:
         """The model's outputs in NumPy, with a row for each example."""
-        return checked_outputs(model.predict(self.batches, verbose=0), len(self.examples))
+        if self.examples.buckets is None and not self.examples.row_widths:
+            return self._all_at_once(model)
+        return joined(list(self.batch_outputs(model)))
+
+    def batch_outputs(self, model: Any) -> Iterator[Any]:
+        """The outputs of one batch after another, each only as wide as its own examples need."""
+        if not hasattr(model, "predict_on_batch"):
+            return iter([self._all_at_once(model)])
+
+        def predict(x: Any) -> Any:
+            # Under a tf.distribute strategy, every replica answers for the whole batch.
+            rows = keras.tree.flatten(x)[0].shape[0]
+            replicas = getattr(getattr(model, "distribute_strategy", 0), "num_replicas_in_sync", 1)
+            outputs = model.predict_on_batch(x)
+            return (
+                keras.tree.map_structure(lambda o: o[:rows], outputs) if replicas > 1 else outputs
+            )
+
+        return self.each(predict)
 
     def map(self, function: Callable[[Any], Any]) -> Any:
         """Like `outputs`, for a function of each NumPy `x`, such as one that decodes a text."""
-        found = [function(x) for x in self.batches.as_numpy_iterator()]
-        joined = keras.tree.map_structure(lambda *arrays: np.concatenate(arrays), *found)
-        return checked_outputs(joined, len(self.examples))
+        return joined(list(self.each(function)))
+
+    def each(self, function: Callable[[Any], Any]) -> Iterator[Any]:
+        """Yields a function's arrays for one NumPy `x` after another, a row for each example."""
+        rows = 0
+        with progress.stage("Predicting", len(self.examples)):
+            for x in self.batches(self.examples):
+                outputs = checked_outputs(function(tf.nest.map_structure(_as_array, x)), None)
+                rows += count_rows(outputs)
+                progress.advance(count_rows(outputs))
+                yield outputs
+        _check_rows(rows, len(self.examples))
+
+    def _all_at_once(self, model: Any) -> Any:
+        with progress.stage("Predicting"):
+            outputs = model.predict(self.batches(self.examples.at_one_width()), verbose=0)
+        return checked_outputs(outputs, len(self.examples))
 
     def ids(self) -> pl.DataFrame:
-        """What `encode` stored with `part.append_frame("ids", ...)`, or else the column `row`."""
-        return self.part.frame(IDS) if IDS in self.part else row_numbers(len(self.examples))
+        """The column `row`, which holds the examples' ids, or the ids that `encode` stored.
+
+        Those come from `part.append_frame("ids", ...)`, with a row for every id of an example.
+        A split with its truth gets both.
+        """
+        rows = pl.Series("row", as_array(self.examples.ids), pl.Int64)
+        if IDS not in self.part:
+            return rows.to_frame()
+        ids = self.part.frame(IDS)[rows]
+        return ids.with_columns(rows) if self.has_truth and "row" not in ids else ids
+
+    def labels(self) -> Any:
+        """The examples' `y` as it is stored, before any transform. None if there is none."""
+        ids, examples = as_array(self.examples.ids), self.examples
+        pieces = np.split(ids, range(_LABEL_ROWS, len(ids), _LABEL_ROWS))
+        found = [examples.gather(Selection(piece, examples.widths)).y for piece in pieces]
+        return None if found[0] is None else joined(found)
 
 
 def row_numbers(rows: int) -> pl.DataFrame:
@@ -54,16 +132,40 @@ def checked_outputs(outputs: Any, inputs: int | None) -> Any:
 
     def plain(output: Any) -> np.ndarray:
         array = np.asarray(output)
+        if not array.ndim:
+            raise ValueError("Expected the model to give a row for each input. Received: a scalar.")
         return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)  # bfloat16
 
-    if inputs is not None and (rows := count_rows(outputs)) != inputs:
-        raise ValueError(
-            f"The model gave {rows:,} outputs for {inputs:,} inputs, so they can't be "
-            "matched. Transforms and hooks must keep every row when predicting."
-        )
-    return keras.tree.map_structure(plain, outputs)
+    outputs = keras.tree.map_structure(plain, outputs)
+    _check_rows(count_rows(outputs), inputs)
+    return outputs
 
 
 def count_rows(outputs: Any) -> int:
     """The rows of an array, or of a structure of arrays."""
     return len(keras.tree.flatten(outputs)[0])
+
+
+def _check_rows(rows: int, inputs: int | None) -> None:
+    if inputs is not None and rows != inputs:
+        raise ValueError(
+            f"The model gave {rows:,} outputs for {inputs:,} inputs, so they can't be "
+            "matched. Transforms and hooks must keep every row when predicting."
+        )
+
+
+def _as_array(leaf: Any) -> Any:
+    return leaf.numpy() if isinstance(leaf, tf.Tensor) else leaf
+
+
+def joined(batches: list[Any]) -> Any:
+    """Joins batches of outputs. Where they differ in width, the narrower are padded with 0."""
+
+    def join(*arrays: np.ndarray) -> np.ndarray:
+        if len(shapes := {array.shape[1:] for array in arrays}) == 1:
+            return np.concatenate(arrays)
+        widest = np.max(list(shapes), axis=0)
+        gaps = ([(0, 0), *((0, gap) for gap in widest - array.shape[1:])] for array in arrays)
+        return np.concatenate(list(map(np.pad, arrays, gaps)))
+
+    return keras.tree.map_structure(join, *batches)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
+import polars as pl
 import tensorflow as tf
 
 from keras_datamodule import checks
@@ -17,7 +18,7 @@ from keras_datamodule.engine.tfdata.pipeline import Padding, PipelineFeed
 from keras_datamodule.kind import Kind, pictures
 from keras_datamodule.kind.arrays.kind import OWN, ArrayKind
 from keras_datamodule.kind.lengths import Lengths
-from keras_datamodule.module import arguments, description, inputs, saving, serialization
+from keras_datamodule.module import arguments, description, folds, inputs, saving, serialization
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.held import KEY, held_by
 from keras_datamodule.readers.files.sources import Mixture, check_source
@@ -336,6 +337,22 @@ class DataModule:
         """A picture of the data, as a Matplotlib figure. Needs the `plot` extra."""
         return pictures.draw(description.report(Core(self)).draw)
 
+    def plot_predictions(self, predictions: pl.DataFrame, **options: Any) -> pictures.Figure:
+        """Draws the frame of `kdm.predict(split=...)` against its truth. Needs the `plot` extra.
+
+        Classes give a confusion matrix, numbers a scatter plot, and forecasts their series.
+        """
+        report = description.report(Core(self))
+        return pictures.draw(lambda figure: report.draw_predictions(figure, predictions, **options))
+
+    def folds(self, n: int) -> list[Self]:
+        """`n` modules for cross-validation, each with its own train and eval, and its own scalers.
+
+        They divide the source `train`, less its test split, the way that `eval_size` would:
+        stratified, by group, or by time with a rolling origin. The source is read once for all.
+        """
+        return folds.folds_of(Core(self), n)
+
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, as JSON except for functions and data in memory."""
         return saving.config_of(Core(self), keep_data=True)
@@ -347,7 +364,7 @@ class DataModule:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Saves the arguments and what was learnt from train into a folder, for `kdm.load`."""
-        saving.save(Core(self), os.fspath(path))
+        saving.save(Core(self), path)
 
 
 def _check_together(module: DataModule) -> None:

@@ -6,9 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-import polars as pl
-import tensorflow as tf
-
 from keras_datamodule.engine.plan.order import Sampling
 from keras_datamodule.engine.plan.steps import Batching
 from keras_datamodule.engine.store.columns import StoreWriter
@@ -84,8 +81,8 @@ class Prepared(Protocol):
     def identity(self) -> dict[str, Any]:
         """What a resumed run must find unchanged, by title. Copying files changes none of it."""
 
-    def predict(self, model: Any, batches: tf.data.Dataset) -> pl.DataFrame:
-        """The frame of `kdm.predict`, given the batches of the predict split."""
+    def stored(self, split: str) -> Any:
+        """A `Stored` that has this split, to predict from. A stream makes one, or says why not."""
 
 
 class Streaming(abc.ABC):

@@ -1,11 +1,12 @@
 """Runs a kind's steps in order, to write one source into a store."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
 from keras_datamodule import progress
-from keras_datamodule.engine.plan.split import SPLITS, TRAIN
+from keras_datamodule.engine.plan.split import EVAL, SPLITS, TRAIN
 from keras_datamodule.engine.store.columns import PartWriter
 from keras_datamodule.kind import Ids, Job, Kind, Part
 from keras_datamodule.kind.job import MARKS, no_examples
@@ -14,8 +15,8 @@ from keras_datamodule.prepare.learnt import Learnt
 _PIECE = 1 << 22
 
 
-def write_part(kind: Kind, job: Job, learnt: Learnt | None, size: int) -> Learnt:
-    """Loads and encodes a source of `size` bytes. It learns from it if `learnt` is None."""
+def load(kind: Kind, job: Job, learnt: Learnt | None, size: int) -> Any:
+    """Reads a source of `size` bytes, and refuses an empty one."""
     with progress.stage(f"Reading {job.split}", size or None):
         loaded = kind.load(job, learnt and learnt.state)
     if "units" not in job.part.info:
@@ -23,10 +24,17 @@ def write_part(kind: Kind, job: Job, learnt: Learnt | None, size: int) -> Learnt
     for source, units in zip(job.sources, job.part.info["units"], strict=True):
         if not units:
             raise no_examples(source, job.reading.ledger)
+    return loaded
+
+
+def learn_and_encode(kind: Kind, loaded: Any, job: Job, learnt: Learnt | None) -> Learnt:
+    """Splits and stores a loaded source. It learns from it if `learnt` is None."""
     with progress.stage(f"Encoding {job.split}"):
         splits = None
         if job.split == "train":
             splits = kind.hold_out(loaded, job.sizes, sum(job.part.info["units"]))
+        if job.sizes.fold and (splits is None or EVAL not in splits):
+            raise ValueError(f"{type(kind).__name__}.hold_out must heed `sizes.fold` for folds.")
         if splits is not None:
             _write_units(splits, job.part)
         if learnt is None:
@@ -48,4 +56,4 @@ def _write_units(splits: np.ndarray, part: PartWriter) -> None:
 def units_by_split(source: str, part: Part) -> dict[str, Ids]:
     """The units of each split that a stored source holds."""
     held = {split: part[f"units of {split}"] for split in SPLITS if f"units of {split}" in part}
-    return held or {source: range(sum(part.info["units"]))}
+    return held if held and source == "train" else {source: range(sum(part.info["units"]))}

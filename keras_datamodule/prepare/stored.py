@@ -4,9 +4,6 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import polars as pl
-import tensorflow as tf
-
 from keras_datamodule.engine.plan.examples import sizes_by_source
 from keras_datamodule.engine.plan.order import Sampling
 from keras_datamodule.engine.plan.randomness import choose, key_of
@@ -15,12 +12,11 @@ from keras_datamodule.engine.store.cache import cached_store, temporary_store
 from keras_datamodule.engine.store.columns import StoreWriter
 from keras_datamodule.engine.tfdata.bridge import StoredFeed, probe_spec
 from keras_datamodule.errors import DataError
-from keras_datamodule.kind import Examples, Ids, Part, Request
+from keras_datamodule.kind import Examples, Ids, Part
 from keras_datamodule.ledger import Ledger
-from keras_datamodule.prepare import identity
+from keras_datamodule.prepare import identity, steps
 from keras_datamodule.prepare.learnt import Learnt
 from keras_datamodule.prepare.recipe import Prepared, Recipe, Sources, Streaming
-from keras_datamodule.prepare.steps import units_by_split, write_part
 
 
 def prepare(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> Prepared:
@@ -28,6 +24,12 @@ def prepare(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> Prepared
     kind = recipe.kind
     if isinstance(kind, Streaming) and (streamed := kind.stream(recipe, sources, learnt)):
         return streamed
+    return store(recipe, sources, learnt)
+
+
+def store(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> "Stored":
+    """Opens the store of these sources, building it if need be."""
+    kind = recipe.kind
     origin = identity.Origin(kind, sources)
 
     def build(writer: StoreWriter) -> None:
@@ -35,21 +37,21 @@ def prepare(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> Prepared
         try:
             for split, own in sources.items():
                 job = recipe.job(split, own, writer, learnt)
-                learnt = write_part(kind, job, learnt, origin.size(split))
+                loaded = steps.load(kind, job, learnt, origin.size(split))
+                learnt = steps.learn_and_encode(kind, loaded, job, learnt)
         finally:  # Also after an error, which a half-written file would explain.
             origin.refuse_changes("while it was read")
         writer.info["learnt"] = learnt.stored if learnt and "train" in sources else None
 
-    if recipe.cache_dir is None or "predict" in sources:
-        store = temporary_store(build)
-    else:
+    name = None
+    if recipe.cache_dir is not None and "train" in sources:
         name = identity.store_name(recipe.owner, recipe.settings(), origin)
-        store = cached_store(recipe.cache_dir, *name, build)
-    learnt = learnt or Learnt.of(kind, store.info["learnt"])
-    units = {
-        s: (p, u) for name, p in store.parts.items() for s, u in units_by_split(name, p).items()
-    }
-    return Stored(recipe, learnt, units, origin)
+    built = (
+        cached_store(recipe.cache_dir, *name, build)
+        if recipe.cache_dir and name
+        else temporary_store(build)
+    )
+    return Stored(recipe, learnt or Learnt.of(kind, built.info["learnt"]), built.parts, origin)
 
 
 class Stored:
@@ -64,13 +66,17 @@ class Stored:
         self,
         recipe: Recipe,
         learnt: Learnt,
-        units: Mapping[str, tuple[Part, Ids]],
+        parts: Mapping[str, Part],
         origin: identity.Origin,
     ) -> None:
         self.learnt, self._kind, self._origin = learnt, recipe.kind, origin
-        self.splits: Sequence[str] = list(units)
-        self.parts = {split: part for split, (part, _) in units.items()}
-        self.examples = {s: _examples(recipe, learnt, s, *units[s]) for s in units}
+        self.parts: dict[str, Part] = {}
+        self.examples: dict[str, Examples] = {}
+        for source, part in parts.items():
+            for split, units in steps.units_by_split(source, part).items():
+                self.parts[split] = part
+                self.examples[split] = _examples(recipe, learnt, split, part, units)
+        self.splits: Sequence[str] = list(self.parts)
         self.ledgers: Mapping[str, Ledger] = {
             split: Ledger(**self.parts[split].info["ledger"]) for split in origin.sources
         }
@@ -79,14 +85,15 @@ class Stored:
         """A predict split over this store itself, if the kind offers one."""
         if (part := self._kind.latest(self.parts)) is None:
             return None
-        units = {"predict": (part, range(sum(part.info["units"])))}
-        return Stored(recipe, self.learnt, units, identity.Origin(self._kind, {}))
+        return Stored(recipe, self.learnt, {"predict": part}, identity.Origin(self._kind, {}))
 
     def count(self, split: str) -> int:
         return len(self.examples[split])
 
     def feed(self, split: str, batching: Batching, sampling: Sampling) -> StoredFeed:
-        plan = Plan(self.examples[split], batching, sampling)
+        examples = self.examples[split]
+        # `model.predict` can't join outputs of different widths. `kdm.predict` pads less.
+        plan = Plan(examples.at_one_width() if split == "predict" else examples, batching, sampling)
         if not plan.steps:
             raise DataError(
                 f"The {split} split has {plan.left_out:,} examples an epoch, too few for one "
@@ -106,9 +113,8 @@ class Stored:
     def identity(self) -> dict[str, Any]:
         return self._origin.checksums()
 
-    def predict(self, model: Any, batches: tf.data.Dataset) -> pl.DataFrame:
-        request = Request(self.parts["predict"], self.examples["predict"], batches)
-        return self._kind.predict(model, request, self.learnt.state)
+    def stored(self, split: str) -> "Stored":
+        return self
 
 
 def _examples(recipe: Recipe, learnt: Learnt, split: str, part: Part, units: Ids) -> Examples:

@@ -8,7 +8,7 @@ from keras_datamodule.engine.plan.randomness import Permutation, choose, key_of
 from keras_datamodule.errors import DataError
 
 SPLITS = ("train", "eval", "test")
-TRAIN, EVAL, TEST = range(3)
+TRAIN, EVAL, TEST, UNUSED = range(4)  # A fold leaves some units in no split.
 
 
 def count_of(size: int | float | None, total: int) -> int:
@@ -30,14 +30,19 @@ class HoldOut:
 
     Eval is taken from the front of one random order and test from its back, so asking for a test
     split doesn't change who is in eval.
+
+    Attributes:
+        fold: `(index, count)` to hold out one of `count` folds as eval instead. The rows that
+            would be test are then `UNUSED`.
     """
 
     eval_size: int | float | None = None
     test_size: int | float | None = None
     seed: int = 0
+    fold: tuple[int, int] | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.eval_size or self.test_size)
+        return bool(self.eval_size or self.test_size or self.fold)
 
     def counts(self, total: int, unit: str = "examples") -> tuple[int, int]:
         """The sizes of eval and test. Refuses sizes that leave nothing to train on."""
@@ -52,25 +57,38 @@ class HoldOut:
 
     def at_random(self, total: int, unit: str = "examples") -> np.ndarray:
         """Holds out exactly the sizes asked for."""
-        return _cut(self._order(total), total, *self.counts(total, unit))
+        splits = _cut(self._order(total), total, *self.counts(total, unit))
+        return (
+            self._deal(splits, self._order(total)[np.arange(total)], unit) if self.fold else splits
+        )
 
     def stratified(self, classes: np.ndarray) -> np.ndarray:
         """Keeps the classes' proportions in every split. `classes` has each row's, from 0."""
         total = len(classes)
         shuffled = self._order(total)[np.arange(total)]
-        by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
-        sizes = np.bincount(classes)
-        rank = np.arange(total) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        quantile = np.empty(total)
-        quantile[by_class] = (rank + 0.5) / np.repeat(sizes, sizes)
-        order = shuffled[np.argsort(quantile[shuffled], kind="stable")]
-        return _cut(order, total, *self.counts(total))
+        splits = _cut(_spread(shuffled, classes), total, *self.counts(total))
+        if not self.fold:
+            return splits
+        return self._deal(
+            splits, shuffled[np.argsort(classes[shuffled], kind="stable")], "examples"
+        )
 
-    def by_group(self, groups: np.ndarray) -> np.ndarray:
-        """Keeps each group in one split, so sizes are approximate. Groups are numbered from 0."""
+    def by_group(self, groups: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
+        """Keeps each group in one split, so sizes are approximate. Groups are numbered from 0.
+
+        With each row's class, it also spreads the groups of every class over the splits. A group
+        of several classes counts for the one that is rarest overall.
+        """
         sizes = np.bincount(groups)
         order = self._order(len(sizes))[np.arange(len(sizes))]
         order = order[sizes[order] > 0]
+        rarest, members = np.zeros_like(sizes), sizes
+        if classes is not None:
+            rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))[classes]
+            rarest += rarity.max()
+            np.minimum.at(rarest, groups, rarity)
+            members = np.bincount(groups, rarity == rarest[groups])
+            order = _spread(order, rarest)
         evals, tests = self.counts(len(groups))
         spare = len(order) - 1 - bool(evals) - bool(tests)
         if spare < 0:
@@ -83,7 +101,65 @@ class HoldOut:
         test_groups = min(_groups_nearest(sizes[order[::-1]], tests), room)
         by_group = np.zeros(len(sizes), np.uint8)
         by_group[order] = _cut(np.arange(len(order)), len(order), eval_groups, test_groups)
+        if self.fold:
+            order = order[np.lexsort((-sizes[order], -members[order], rarest[order]))]
+            by_group = self._deal(by_group, order, "groups")
         return by_group[groups]
+
+    def by_time(self, times: np.ndarray) -> np.ndarray:
+        """Holds out the latest rows, test last. Rows of one time stay together.
+
+        Folds have a rolling origin, oldest first: each trains on all that comes before its eval.
+        That has `eval_size` rows or, by default, as many as the first fold trains on.
+        """
+        total, ordered = len(times), np.sort(times)
+        borders = np.append(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1, total)
+        evals, tests = self.counts(total)
+        index, count = self.fold or (0, bool(evals))
+        evals = evals or (total - tests) // (count + 1)
+        if self.fold and evals * count >= total - tests:
+            raise DataError(
+                f"{count} folds of {evals:,} rows leave none of the {total - tests:,} to train the "
+                "first on. Take fewer folds, or lower `eval_size`."
+            )
+        stops = [total]  # Where each held-out span ends, the latest first.
+        for start in (
+            *[total - tests] * bool(tests),
+            *(total - tests - evals * (1 + np.arange(count))),
+        ):
+            earlier = borders[borders < stops[-1]]
+            # Each span that is still to come needs a border of its own.
+            if not len(earlier := earlier[count + bool(tests) - len(stops) :]):
+                raise DataError(
+                    f"train has {len(borders):,} distinct time(s), too few to give one to each "
+                    "split or fold. Split by a finer column, or take fewer folds."
+                )
+            stops.append(int(earlier[np.abs(earlier - start).argmin()]))
+        starts = stops[::-1]
+        eval_start, eval_stop = starts[index], starts[index + bool(count)]
+        places = np.searchsorted(ordered, times)
+        later = UNUSED if self.fold else TEST
+        return np.select([places < eval_start, places < eval_stop], [TRAIN, EVAL], later).astype(
+            np.uint8
+        )
+
+    def _deal(self, splits: np.ndarray, order: np.ndarray, unit: str) -> np.ndarray:
+        """Deals all but test to the folds, in this order.
+
+        Rows go round: 0, 1, 2, 0, 1, 2. Groups come largest first, so they go back and forth:
+        0, 1, 2, 2, 1, 0.
+        """
+        assert self.fold is not None
+        (index, count), order = self.fold, order[splits[order] != TEST]
+        if len(order) < count:
+            raise DataError(
+                f"train has {len(order):,} {unit}, too few for {count} folds. Take at most "
+                f"{len(order):,}{', or group by a finer column' * (unit == 'groups')}."
+            )
+        turns = np.arange(len(order)) % (2 * count if unit == "groups" else count)
+        dealt = np.full(len(splits), UNUSED, np.uint8)
+        dealt[order] = np.where(np.minimum(turns, 2 * count - 1 - turns) == index, EVAL, TRAIN)
+        return dealt
 
     def _order(self, total: int) -> Permutation:
         return Permutation(total, key_of(self.seed, "hold out"))
@@ -94,6 +170,16 @@ def _cut(order: np.ndarray | Permutation, total: int, evals: int, tests: int) ->
     splits[order[np.arange(evals)]] = EVAL
     splits[order[np.arange(total - tests, total)]] = TEST
     return splits
+
+
+def _spread(shuffled: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Reorders members so that every stretch of them has each class in proportion."""
+    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    sizes = np.bincount(classes[shuffled])
+    rank = np.arange(len(shuffled)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    quantile = np.empty(len(classes))
+    quantile[by_class] = (rank + 0.5) / np.repeat(sizes, sizes)
+    return shuffled[np.argsort(quantile[shuffled], kind="stable")]
 
 
 def _groups_nearest(sizes: np.ndarray, rows: int) -> int:

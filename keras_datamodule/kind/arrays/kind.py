@@ -13,9 +13,8 @@ from keras_datamodule.engine.plan.split import HoldOut
 from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.errors import DataError
 from keras_datamodule.features.labels import ClassEncoder, Classes
-from keras_datamodule.features.predictions import decode_output
 from keras_datamodule.kind.arrays import chunks, columns
-from keras_datamodule.kind.frames import prediction_frame
+from keras_datamodule.kind.frames import label_frame
 from keras_datamodule.kind.job import Job
 from keras_datamodule.kind.lengths import Lengths
 from keras_datamodule.kind.protocol import Json, Kind
@@ -76,11 +75,11 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         return loaded
 
     def hold_out(self, loaded: LoadedChunks, sizes: HoldOut, units: int) -> np.ndarray | None:
-        if sizes and (groups := loaded.column("group")) is not None:
-            return sizes.by_group(holding_out.groups(groups))
-        if sizes and (classes := loaded.column(_CLASS)) is not None:
-            return sizes.stratified(holding_out.numbered(classes.to_series()))
-        return super().hold_out(loaded, sizes, units)
+        if not sizes:
+            return None
+        keys, groups = loaded.column(_CLASS), loaded.column("group")
+        classes = None if keys is None else keys.to_series()
+        return holding_out.split_rows(sizes, units, classes=classes, groups=groups)
 
     def learn(self, loaded: LoadedChunks, is_train: np.ndarray | None) -> Json:
         if self.learn_from_train is None or loaded.spool is None:
@@ -125,32 +124,31 @@ class ArrayKind(Kind[LoadedChunks, Json]):
             )
         if not lengths:
             return Examples(units, gather)
-        # `model.predict` can't join sequences of different widths, so those share the widest.
-        label_shapes = [name in ragged for name in state["layout"] if name[0] == "y"]
-        outputs_join = labelled or (label_shapes and not any(label_shapes))
         return Examples(
             units,
             gather,
             {name: int(own.max(initial=1)) for name, own in lengths.items()},
-            self.lengths.buckets(lengths, in_order=not labelled) if outputs_join else None,
+            self.lengths.buckets(lengths, in_order=not labelled),
             self.lengths.batch_tokens,
-            token_weights=any(label_shapes),
+            token_weights=any(name[0] == "y" for name in lengths),
         )
 
     def predict(self, model: Any, request: Request, state: Json) -> pl.DataFrame:
-        classes, ragged = self.class_names(state), columns.ragged_fields(state["layout"])
-        labels = [name.partition("/")[2] for name in state["layout"] if name[0] == "y"]
-        if not classes and not any(name[0] == "y" for name in ragged):
+        classes = {
+            n: ClassEncoder(n, Classes(), own) for n, own in state.get("classes", {}).items()
+        }
+        labels = {name.partition("/")[2]: name for name in state["layout"] if name[0] == "y"}
+        by_step = [n for n in columns.ragged_fields(state["layout"]) if n in labels.values()]
+        if not classes and not by_step:
             return super().predict(model, request, state)
-
-        def decode(label: str, output: np.ndarray) -> Mapping[str, Any]:
-            if names := classes.get(label or None):
-                return decode_output(ClassEncoder(label or "y", Classes(), names), output)
-            if (f"y/{label}" if label else "y") in ragged:
-                return {"prediction": _without_padding(output, request)}
-            return decode_output(None, output)
-
-        return prediction_frame(request.ids(), request.outputs(model), labels, decode)
+        y = request.labels() if request.has_truth else None
+        encoders = {label: classes.get(name) for label, name in labels.items()}
+        frame = label_frame(request.ids(), request.outputs(model), encoders, y, request.extras)
+        for name in by_step:
+            start = f"{name.partition('/')[2]}_" if len(labels) > 1 else ""
+            own = [c for c in frame if c.name.startswith((f"{start}prediction", f"{start}truth"))]
+            frame = frame.with_columns(_without_padding(c, name, request) for c in own)
+        return frame
 
     def class_names(self, state: Json) -> Mapping[str | None, Sequence[str]]:
         return {n.partition("/")[2] or None: own for n, own in state.get("classes", {}).items()}
@@ -196,11 +194,12 @@ def _check_learnt(learnt: Any) -> None:
                 _check_learnt(item)
 
 
-def _without_padding(output: np.ndarray, request: Request) -> pl.Series:
-    """Cuts an output for each step down to the steps that each input has."""
-    for name, width in request.examples.widths.items():
-        if output.shape[1:2] == (width,):
-            lengths = pick(request.part[name].lengths, request.examples.ids)
-            steps = pl.Series(output).arr.to_list()
-            return pl.select(pl.lit(steps).list.head(pl.lit(pl.Series(lengths)))).to_series()
-    return pl.Series(output)
+def _without_padding(steps: pl.Series, label: str, request: Request) -> pl.Series:
+    """Cuts values for each step down to the steps that each label, or else each input, has."""
+    steps = steps if steps.dtype.is_nested() else steps.reshape((-1, 1))
+    widths = request.examples.widths
+    for name in sorted(widths, key=lambda name: name != label):
+        if widths[name] == len(steps[0]):
+            lengths = pl.Series(pick(request.part[name].lengths, request.examples.ids))
+            return pl.select(pl.lit(steps.arr.to_list()).list.head(pl.lit(lengths))).to_series()
+    return steps

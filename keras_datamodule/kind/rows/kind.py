@@ -15,7 +15,7 @@ from keras_datamodule.features.inference import column_types
 from keras_datamodule.features.labels import ClassEncoder, Classes, cover_classes
 from keras_datamodule.features.predictions import id_frame
 from keras_datamodule.features.spec import Spec
-from keras_datamodule.kind.frames import prediction_frame
+from keras_datamodule.kind.frames import label_frame
 from keras_datamodule.kind.job import Job
 from keras_datamodule.kind.protocol import Json, Kind
 from keras_datamodule.kind.request import IDS, Request
@@ -39,12 +39,14 @@ class LoadedRows:
     Attributes:
         types: The reader's type for each column.
         form: What to remember about how train is written, in order to read later sources alike.
+        times: Each row's time, if the latest are to be held out.
     """
 
     chunks: Spool
     types: Mapping[str, Any]
     form: Json
     specs: Specs = field(default_factory=lambda: Specs({}, {}, {}))
+    times: np.ndarray | None = None
 
 
 class RowKind(Kind[LoadedRows, State]):
@@ -60,9 +62,9 @@ class RowKind(Kind[LoadedRows, State]):
     def features(self, rows: LoadedRows, job: Job) -> dict[str, Spec]:
         """The features of `x`, with a spec inferred from train for each that has none."""
 
-    @abc.abstractmethod
-    def strata(self, rows: LoadedRows) -> np.ndarray | None:
-        """Each row's class, if a hold-out is to give every class its share."""
+    def classes(self, rows: LoadedRows) -> pl.Series | None:
+        """Each row's class, if a hold-out can give every class its share."""
+        return holding_out.classes_of(rows.chunks, rows.specs.y, self.roles.stratify)
 
     def screens(self, rows: LoadedRows, job: Job) -> list[Screen]:
         """Rules that rows must pass before their specs see them."""
@@ -75,15 +77,17 @@ class RowKind(Kind[LoadedRows, State]):
     def columns(self, job: Job, specs: Wanted, state: State | None) -> dict[str, Any]:
         """What to ask a table's reader for: the `columns`, `optional` ones and their `types`."""
         needed, sought = feature_set.fields_of(specs)
-        keys = self.roles.ids + (self.roles.groups if job.split == "train" else ())
+        keys = self.roles.ids + (self.roles.splitters if job.split == "train" else ())
         keys = tuple(name for name in dict.fromkeys(keys) if name not in needed)
         spare = [name for name in (*needed, *keys) if self.may_lack(job.split, name)]
         spare += [name for name in keys if job.split == "predict" and name not in spare]
         types = column_types(specs) | (state.column_types if state else {})
+        as_written = [name for name in keys if name not in self.roles.time]
         return {
             "columns": [name for name in (*needed, *keys) if name not in spare],
             "optional": [*sought, *spare],
-            "types": {n: types[n] for n in needed if n in types} | id_types(keys, job.sources),
+            "types": {n: types[n] for n in needed if n in types}
+            | id_types(as_written, job.sources),
         }
 
     def load(self, job: Job, state: State | None) -> LoadedRows:
@@ -97,25 +101,32 @@ class RowKind(Kind[LoadedRows, State]):
             specs = state.specs(labelled := job.split != "predict")
             rows = replace(self.read(job, specs.all, state), specs=specs)
             screens = [features.screen for features in state.sets(labelled)]
-        screens = [*self.screens(rows, job), *screens, *[self._screen_groups] * bool(job.sizes)]
+        screens = [*self.screens(rows, job), *screens]
+        if job.sizes:
+            screens.append(
+                functools.partial(holding_out.screen_keys, self.roles.groups, self.roles.time)
+            )
         chunks = _screened(rows.chunks, screens, job)
         job.count_units(chunks.sources() if chunks.rows else np.zeros(0, int))
+        if job.sizes and self.roles.time and chunks.rows:
+            rows = replace(
+                rows, times=holding_out.times_of(chunks, self.roles.time[0], job.reading.options)
+            )
         return replace(rows, chunks=chunks)
-
-    def _screen_groups(self, chunk: Chunk, ledger: Ledger) -> Chunk:
-        for name in self.roles.groups:
-            problem = 'the group is missing. Fill it in, or pass on_error="skip".'
-            chunk = chunk.reject(chunk.frame[name].is_null(), name, problem, ledger)
-        return chunk
 
     def hold_out(self, loaded: LoadedRows, sizes: HoldOut, units: int) -> np.ndarray | None:
         if not sizes:
             return None
-        if self.roles.groups:
-            keys = pl.concat([chunk.frame for chunk in loaded.chunks.select(self.roles.groups)])
-            return sizes.by_group(holding_out.groups(keys))
-        strata = self.strata(loaded)
-        return sizes.at_random(units) if strata is None else sizes.stratified(strata)
+        roles, chunks = self.roles, loaded.chunks
+        keys = (chunk.frame for chunk in chunks.select(roles.groups))
+        return holding_out.split_rows(
+            sizes,
+            units,
+            classes=self.classes(loaded),
+            stratify=roles.stratify,
+            groups=pl.concat(keys) if roles.groups else None,
+            times=loaded.times,
+        )
 
     def learn(self, loaded: LoadedRows, is_train: np.ndarray | None) -> Json:
         classes = {name for name, spec in loaded.specs.y.items() if isinstance(spec, Classes)}
@@ -138,8 +149,10 @@ class RowKind(Kind[LoadedRows, State]):
         return {"y": cover_classes(state.y, loaded.chunks.select, ledger)} if labelled else None
 
     def predict(self, model: Any, request: Request, state: State) -> pl.DataFrame:
-        outputs = request.outputs(model)
-        return prediction_frame(request.ids(), outputs, list(state.y.specs), state.decode)
+        y = request.labels() if request.has_truth else None
+        return label_frame(
+            request.ids(), request.outputs(model), state.y.encoders, y, request.extras
+        )
 
     def class_names(self, state: State) -> Mapping[str | None, Sequence[str]]:
         return {

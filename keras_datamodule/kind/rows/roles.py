@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from keras_datamodule import checks
 from keras_datamodule.features.cells import is_ragged, shape_of
 from keras_datamodule.features.labels import Weight, label_spec
 from keras_datamodule.features.numeric import Numeric
@@ -31,6 +32,7 @@ class Roles:
 
     Attributes:
         given: The user's `features`, which may also hold the specs of the labels and the weight.
+        time: The column of `split_by_time`, if there is one.
         labels_by_name: Whether `y` is a dict.
         scale: For the numeric features that have no scale of their own.
     """
@@ -40,8 +42,21 @@ class Roles:
     weight: tuple[str, ...]
     ids: tuple[str, ...]
     groups: tuple[str, ...] = ()
+    time: tuple[str, ...] = ()
+    stratify: bool | None = None
     labels_by_name: bool = False
     scale: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.stratify is not None:
+            checks.flag("stratify", self.stratify)
+        if self.stratify and (self.time or not self.labels):
+            raise ValueError("`stratify=True` needs a `label`, and can't go with `split_by_time`.")
+
+    @property
+    def splitters(self) -> tuple[str, ...]:
+        """The columns that decide who is held out."""
+        return self.groups + self.time
 
     @property
     def features(self) -> dict[str, Spec | None]:

@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.features.feature_set import FeatureSet
-from keras_datamodule.features.predictions import decode_output
 from keras_datamodule.features.spec import Columns
 from keras_datamodule.kind.rows.roles import Specs
 
@@ -54,7 +52,3 @@ class RowState:
         """An attribute of each label's encoder, such as "num_classes", laid out like `y`."""
         encoders = self.y.encoders.items()
         return self.like_y({name: getattr(encoder, attribute, None) for name, encoder in encoders})
-
-    def decode(self, label: str, output: np.ndarray) -> dict[str, pl.Series]:
-        """The columns of `kdm.predict` for the model's output for a label."""
-        return decode_output(self.y.encoders.get(label), output)

@@ -1,0 +1,1 @@
+"""Predictions, and scores on held-out data."""
