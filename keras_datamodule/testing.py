@@ -19,6 +19,7 @@ from keras_datamodule.module import description
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.description import named_leaves
+from keras_datamodule.module.folds import make_fold
 from keras_datamodule.module.loading import load
 from keras_datamodule.module.serialization import name_of
 from keras_datamodule.module.signatures import signatures
@@ -179,6 +180,8 @@ def _check_round_trip(core: Core, source: Any, epoch: Rows) -> None:
         twins = {"save and load": load(folder, {name_of(thing): thing for thing in given})}
         for _ in range(2):  # The second is served by the cache that the first fills.
             rebuilt = type(data).from_config(data.get_config())
+            if fold := core.held.sizes.fold:
+                make_fold(Core(rebuilt), fold)
             rebuilt.cache_dir = Path(folder, "cache")
             is_same = _signatures(Core(rebuilt).sharded(Shard()).dataset("train")) == epoch
             changed = core.held.changed | Core(rebuilt).held.changed

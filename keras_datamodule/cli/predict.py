@@ -8,10 +8,10 @@ import polars as pl
 
 from keras_datamodule.cli.run_folder import read_run
 from keras_datamodule.errors import quote
+from keras_datamodule.evaluation.predict import predict
 from keras_datamodule.module.arguments import import_name
 from keras_datamodule.module.serialization import name_of
 from keras_datamodule.readers.files.access import find_files
-from keras_datamodule.training.predict import predict
 from keras_datamodule.writing import replacing
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}

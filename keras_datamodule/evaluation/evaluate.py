@@ -51,12 +51,12 @@ def evaluate(
         >>> kdm.evaluate(model, data, metrics=["mae", "mase@7"], by="store")
     """
     core, scoring = core_of(data), Scoring.of(metrics, by, probabilities, quantiles)
-    if split is None and (split := core.splits()[-1]) == "train":
+    if split is None and core.splits() == ("train",):
         raise ValueError(
             "There is no held-out data to score. Give the module `eval_size`, `eval` or `test`, or "
             'pass split="train".'
         )
-    return scoring.run(model, core, split)[1]
+    return scoring.run(model, core, split or core.splits()[-1])[1]
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ class Scoring:
         whole = np.arange(frame.height)
         if nan := sum(self._scored(frame, whole, task).count_nan() for task in tasks):
             warnings.warn(
-                f"{nan:,} of the model's {frame.height * len(tasks):,} outputs for {split} are NaN. "
-                "They count as wrong, and make an error such as mae NaN. See `nan_outputs`.",
+                f"{nan:,} of the model's {frame.height * len(tasks):,} outputs for {split} are "
+                "NaN. They count as wrong, and make an error such as mae NaN. See `nan_outputs`.",
                 stacklevel=3,
             )
         keys, members = self._groups(frame)

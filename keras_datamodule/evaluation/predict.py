@@ -24,6 +24,7 @@ from keras_datamodule.kind.request import (
     Extras,
     checked_outputs,
     count_rows,
+    in_order,
     joined,
     row_numbers,
 )
@@ -90,7 +91,7 @@ def predict_split(
         return frame, lambda: tasks_by_name(frame, extras)
     stored, kind = core.ready(split).stored(split), core.kind
     part, state = stored.parts[split], stored.learnt.state
-    examples = kind.held_out(part, state, split, stored.examples[split]).in_order()
+    examples = in_order(kind.held_out(part, state, split, stored.examples[split]))
     request = Request(split, part, examples, _batches(core), extras)
     _warn_of_changed_labels(core, examples)
     frame = kind.predict(model, request, state)

@@ -71,8 +71,8 @@ class Scored:
             return self.frame[self.task.prediction]
         if 0.5 not in quantiles:
             raise ValueError(
-                'This metric scores the median, so `quantiles` needs 0.5. Without it, take "pinball" '
-                'or "coverage".'
+                "This metric scores the median, so `quantiles` needs 0.5. Without it, take "
+                '"pinball" or "coverage".'
             )
         return self.frame[self.extras.quantile_columns(self.task.prediction)[quantiles.index(0.5)]]
 
@@ -98,8 +98,8 @@ class Scored:
         if (differs := truth.lengths != predicted.lengths).any():
             row = differs.argmax()
             raise ValueError(
-                f"Expected the model to give {truth.lengths[row]} number(s) for each example, as the "
-                f"label has. Received: {predicted.lengths[row]}. If they are quantiles, pass "
+                f"Expected the model to give {truth.lengths[row]} number(s) for each example, as "
+                f"the label has. Received: {predicted.lengths[row]}. If they are quantiles, pass "
                 "`quantiles`; if they are scores of classes, take a metric such as accuracy."
             )
         return truth.values.cast(pl.Float64).to_numpy(), predicted.values.cast(
@@ -134,7 +134,10 @@ class Scored:
 
     def class_scores(self) -> dict[str, np.ndarray]:
         """Each class's probability in every row, by the class's name."""
-        start = f"{self.task.name}_probability_".lstrip("_")
+        if self.prediction.dtype.is_nested() and self.classes.truth.height != self.classes.rows:
+            # A row can have several classes, so each score stands by itself.
+            return {str(index): own for index, own in enumerate(_matrix(self.prediction).T)}
+        start = f"{self.task.name}_probability_" if self.task.name else "probability_"
         columns = {c.name.removeprefix(start): c for c in self.frame if c.name.startswith(start)}
         if not columns:
             found = class_probabilities(None, self.prediction.to_numpy())
@@ -183,16 +186,16 @@ def _numbered_classes(truth: pl.Series, prediction: pl.Series) -> ClassSets:
         )
         true, predicted = (pl.DataFrame(own).cast({"class": pl.String}) for own in pairs)
         return ClassSets(true, predicted, len(labels), np.flatnonzero(~is_valid))
-    if scores.shape[1] > 1:
+    if scores.shape[1] > max(1, labels.max()):
         ids = scores.argmax(axis=1)
     elif prediction.dtype.is_integer():
         ids = scores[:, 0]
-    elif labels.max() <= 1:
+    elif labels.max() <= 1 == scores.shape[1]:
         ids = each_by_itself(scores)[:, 0] > 0.5
     else:
         raise ValueError(
             f"Expected the model to give a score for each of the {labels.max() + 1:g} classes. "
-            "Received: 1 for each example."
+            f"Received: {scores.shape[1]} for each example."
         )
     true, predicted = (
         _pairs(pl.Series(own).cast(pl.Int64, strict=False))

@@ -97,6 +97,14 @@ def class_probabilities(label: Encoder | None, output: np.ndarray) -> dict[str, 
     return {f"probability_{name}": pl.Series(own).fill_nan(None) for name, own in pairs}
 
 
+def wrong_number_of_scores(label: Any, scores: int) -> ValueError:
+    """The error for a classifier whose output has another size than the label has classes."""
+    return ValueError(
+        f"Expected the model to give a score for each of the {label.num_classes} classes of "
+        f"{quote(label.name)}. Received: {scores} for each example."
+    )
+
+
 def _has_class_ids(label: Encoder | None) -> bool:
     is_scalar = isinstance(label, TargetEncoder) and label.spec.shape in ((), (1,))
     return is_scalar and bool(getattr(label, "num_classes", None))
@@ -111,10 +119,7 @@ def _probabilities(label: Encoder | None, scores: np.ndarray) -> np.ndarray:
         scores.shape[1],
         2 * is_binary,
     ):
-        raise ValueError(
-            f"Expected the model to give a score for each of the {label.num_classes} classes of "
-            f"{quote(label.name)}. Received: {scores.shape[1]} for each example."
-        )
+        raise wrong_number_of_scores(label, scores.shape[1])
     if is_binary and getattr(label, "num_classes", 2) == 2:
         return np.hstack([1 - (second := each_by_itself(scores)), second])
     return each_by_itself(scores) if is_several else _together(scores)
@@ -140,7 +145,7 @@ def likeliest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _together(scores: np.ndarray) -> np.ndarray:
-    """The softmax of logits. A row with NaN becomes all NaN, and has no say in what the rest are."""
+    """The softmax of logits. A row with NaN becomes all NaN, and changes no other row."""
     is_valid = ~np.isnan(scores).any(axis=1)
     valid = scores if is_valid.all() else scores[is_valid]
     if (valid >= 0).all() and np.allclose(valid.sum(1), 1, atol=0.02):  # float16 is coarse.

@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from keras_datamodule.features.predictions import class_probabilities, decode_output, decode_truth
+from keras_datamodule.features.predictions import (
+    class_probabilities,
+    decode_output,
+    decode_truth,
+    wrong_number_of_scores,
+)
 from keras_datamodule.features.spec import Encoder
 from keras_datamodule.kind.request import Extras
 
@@ -44,6 +49,8 @@ def label_frame(
         else:
             columns = decode_output(encoder, output)
         if name in truth:
+            if "probability" in columns and output[0].size < getattr(encoder, "train_classes", 0):
+                raise wrong_number_of_scores(encoder, output[0].size)
             columns["truth"] = decode_truth(encoder, truth[name])
         return columns | (class_probabilities(encoder, output) if extras.probabilities else {})
 
@@ -60,7 +67,8 @@ def plain_frame(ids: pl.DataFrame, outputs: Any, y: Any, extras: Extras) -> pl.D
     of a list. Its truth is `truth`, `KEY_truth` or `prediction_0_truth`.
     """
     labels = list(y) if isinstance(y, Mapping) else [""]
-    truth, columns = _truth_of(outputs, y, labels), {}
+    truth = _truth_of(outputs, y, labels)
+    columns: dict[str, Any] = {}
     names = list(outputs) if isinstance(outputs, Mapping) else ["prediction"]
     if isinstance(outputs, list | tuple):
         names = [f"prediction_{index}" for index in range(len(outputs))]

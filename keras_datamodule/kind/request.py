@@ -1,7 +1,7 @@
 """`Request`: the examples that `kdm.predict` is asked about, and running a model over them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
@@ -99,7 +99,7 @@ class Request:
 
     def _all_at_once(self, model: Any) -> Any:
         with progress.stage("Predicting"):
-            outputs = model.predict(self.batches(self.examples.at_one_width()), verbose=0)
+            outputs = model.predict(self.batches(at_one_width(self.examples)), verbose=0)
         return checked_outputs(outputs, len(self.examples))
 
     def ids(self) -> pl.DataFrame:
@@ -120,6 +120,17 @@ class Request:
         pieces = np.split(ids, range(_LABEL_ROWS, len(ids), _LABEL_ROWS))
         found = [examples.gather(Selection(piece, examples.widths)).y for piece in pieces]
         return None if found[0] is None else joined(found)
+
+
+def in_order(examples: Examples) -> Examples:
+    """The same examples one after another, whatever their length or their source."""
+    buckets = examples.buckets and replace(examples.buckets, grouped=False)
+    return replace(examples, buckets=buckets, sources=None)
+
+
+def at_one_width(examples: Examples) -> Examples:
+    """All padded to the widest, since `model.predict` can't join outputs of different widths."""
+    return replace(examples, buckets=None, row_widths={})
 
 
 def row_numbers(rows: int) -> pl.DataFrame:

@@ -13,6 +13,7 @@ from keras_datamodule.engine.store.columns import StoreWriter
 from keras_datamodule.engine.tfdata.bridge import StoredFeed, probe_spec
 from keras_datamodule.errors import DataError
 from keras_datamodule.kind import Examples, Ids, Part
+from keras_datamodule.kind.request import at_one_width
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.prepare import identity, steps
 from keras_datamodule.prepare.learnt import Learnt
@@ -92,8 +93,7 @@ class Stored:
 
     def feed(self, split: str, batching: Batching, sampling: Sampling) -> StoredFeed:
         examples = self.examples[split]
-        # `model.predict` can't join outputs of different widths. `kdm.predict` pads less.
-        plan = Plan(examples.at_one_width() if split == "predict" else examples, batching, sampling)
+        plan = Plan(at_one_width(examples) if split == "predict" else examples, batching, sampling)
         if not plan.steps:
             raise DataError(
                 f"The {split} split has {plan.left_out:,} examples an epoch, too few for one "

@@ -50,7 +50,10 @@ def test_every_way_puts_each_row_in_one_eval_and_test_in_none(values, count, see
         assert ((folds == EVAL).sum(0) == ~is_test).all()
         assert (folds == EVAL).any(1).all()
         if name == "stratified":
-            assert np.ptp([np.bincount(classes[f == EVAL], minlength=4) for f in folds], axis=0).max() <= 1
+            assert (
+                np.ptp([np.bincount(classes[f == EVAL], minlength=4) for f in folds], axis=0).max()
+                <= 1
+            )
         if name in ("groups", "both"):
             assert all(len(set(fold[groups == g])) == 1 for fold in folds for g in range(8))
 
@@ -119,9 +122,13 @@ def test_changing_a_folds_eval_or_the_test_rows_changes_none_of_its_training_bat
     assert fold.splits == ("train", "eval")
     held = pl.col("n").is_in([*rows(fold, "eval")["n"], *rows(data, "test")["n"]])
     changed = TABLE.with_columns(
-        n=pl.when(held).then(1e4).otherwise("n"), word=pl.when(held).then(pl.lit("new")).otherwise("word")
+        n=pl.when(held).then(1e4).otherwise("n"),
+        word=pl.when(held).then(pl.lit("new")).otherwise("word"),
     )
-    before, after = (list(f.train_dataset().as_numpy_iterator()) for f in (fold, make(changed, test_size=6).folds(3)[1]))
+    before, after = (
+        list(f.train_dataset().as_numpy_iterator())
+        for f in (fold, make(changed, test_size=6).folds(3)[1])
+    )
     np.testing.assert_equal(after, before)
     assert fold.num_examples("train") == 36
 
@@ -156,16 +163,23 @@ def build(fold):
 def test_cross_validation_predicts_every_row_once_and_resumes_fold_by_fold(tmp_path):
     data, options = records(as_matrix=True), {"checkpoint_dir": tmp_path, "verbose": 0}
     result = kdm.cross_validate(build, data, 2, metrics="accuracy", **options)
-    right = result.predictions.group_by("fold").agg((pl.col("truth") == pl.col("prediction")).mean())
+    right = result.predictions.group_by("fold").agg(
+        (pl.col("truth") == pl.col("prediction")).mean()
+    )
     assert sorted(result.predictions["row"]) == N.tolist()
     np.testing.assert_allclose(result.scores.rows(), sorted(right.rows()))
     assert "are wrong" in result.plot().axes[0].get_title()
     assert kdm.cross_validate(build, data, 2, **options).predictions.equals(result.predictions)
     with pytest.raises(kdm.DataError, match="another run"):
-        kdm.fit(build(result.folds[1]), result.folds[1], epochs=2, checkpoint_dir=Path(tmp_path, "fold-0"))
+        kdm.fit(
+            build(result.folds[1]),
+            result.folds[1],
+            epochs=2,
+            checkpoint_dir=Path(tmp_path, "fold-0"),
+        )
 
 
 def test_one_model_for_all_folds_is_refused():
-    model = build(data := records(as_matrix=True))
+    model = build(data := kdm.RecordDataModule(TABLE, label="pet", features="n", as_matrix=True))
     with pytest.raises(ValueError, match="must return a new model"):
         kdm.cross_validate(lambda fold: model, data, 2, verbose=0)

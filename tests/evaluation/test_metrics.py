@@ -32,7 +32,9 @@ def scores(y, outputs, module=kdm.RecordDataModule, **options):
 
 def compute(name, columns, **task):
     frame = pl.DataFrame(columns)
-    return find_metric(name).compute(Scored(frame, np.arange(frame.height), kdm.Task(**task), Extras()))
+    return find_metric(name).compute(
+        Scored(frame, np.arange(frame.height), kdm.Task(**task), Extras())
+    )
 
 
 @pytest.mark.parametrize("module", [kdm.RecordDataModule, kdm.DataModule])
@@ -52,10 +54,14 @@ class TestAgainstScikitLearn:
     def test_classes(self, module, named):
         y, outputs = RANDOM.integers(0, 3, 60), RANDOM.dirichlet([1, 1, 1], 60).round(2)
         outputs /= outputs.sum(1, keepdims=True)
-        found = scores(NAMES[y] if named else y, outputs, module, metrics=["accuracy", "macro_f1", "auc"])
+        found = scores(
+            NAMES[y] if named else y, outputs, module, metrics=["accuracy", "macro_f1", "auc"]
+        )
         best, rounded = outputs.argmax(1), outputs.astype("float32")
         expected = sk.accuracy_score(y, best), sk.f1_score(y, best, average="macro")
-        assert found.row(0) == pytest.approx((*expected, sk.roc_auc_score(y, rounded, multi_class="ovr")))
+        assert found.row(0) == pytest.approx(
+            (*expected, sk.roc_auc_score(y, rounded, multi_class="ovr"))
+        )
 
     @pytest.mark.parametrize("named", [True, False])
     def test_one_logit_for_two_classes(self, module, named):
@@ -63,14 +69,20 @@ class TestAgainstScikitLearn:
         labels = NAMES[y] if named else y
         assert scores(labels, logits, module).columns == ["accuracy", "macro_f1"]
         found = scores(labels, logits, module, metrics=["accuracy", "auc"]).row(0)
-        assert found == pytest.approx((sk.accuracy_score(y, logits > 0), sk.roc_auc_score(y, logits)))
+        assert found == pytest.approx(
+            (sk.accuracy_score(y, logits > 0), sk.roc_auc_score(y, logits))
+        )
 
     def test_quantiles(self, module):
         y, levels = RANDOM.normal(size=60), [0.1, 0.5, 0.8]
         outputs = np.sort(RANDOM.normal(size=(60, 3)))
         found = scores(y, outputs, module, quantiles=levels).row(0, named=True)
-        pinball = [sk.mean_pinball_loss(y, q, alpha=a) for a, q in zip(levels, outputs.T, strict=True)]
-        table = pl.DataFrame({"unique_id": 0, "y": y, "m-lo-70": outputs[:, 0], "m-hi-70": outputs[:, 2]})
+        pinball = [
+            sk.mean_pinball_loss(y, q, alpha=a) for a, q in zip(levels, outputs.T, strict=True)
+        ]
+        table = pl.DataFrame(
+            {"unique_id": 0, "y": y, "m-lo-70": outputs[:, 0], "m-hi-70": outputs[:, 2]}
+        )
         assert found["pinball"] == pytest.approx(np.mean(pinball))
         assert found["coverage"] == pytest.approx(losses.coverage(table, ["m"], 70)["m"][0])
         assert found["mae"] == pytest.approx(sk.mean_absolute_error(y, outputs[:, 1]))
@@ -82,14 +94,19 @@ def test_several_classes_in_a_row_equal_scikit_learns(named):
     y = [NAMES[row].tolist() for row in hot] if named else hot.astype("float32")
     module = kdm.RecordDataModule if named else kdm.DataModule
     found = scores(y, outputs, module, metrics=["accuracy", "macro_f1", "auc"]).row(0)
-    expected = sk.accuracy_score(hot, outputs > 0.5), sk.f1_score(hot, outputs > 0.5, average="macro")
+    expected = (
+        sk.accuracy_score(hot, outputs > 0.5),
+        sk.f1_score(hot, outputs > 0.5, average="macro"),
+    )
     assert found == pytest.approx((*expected, sk.roc_auc_score(hot, outputs)))
 
 
 def test_errors_by_series_equal_utilsforecasts():
     series, history = np.repeat([0, 1, 2], [5, 9, 2]), RANDOM.random((3, 20))
     truth, prediction = RANDOM.random((2, 16)) * (np.arange(16) > 0)
-    table = pl.DataFrame({"unique_id": series, "ds": 20 + np.arange(16), "y": truth, "m": prediction})
+    table = pl.DataFrame(
+        {"unique_id": series, "ds": 20 + np.arange(16), "y": truth, "m": prediction}
+    )
     past = pl.DataFrame({"unique_id": N // 20, "ds": N % 20, "y": history.ravel()})
 
     def naive_error(season):
@@ -120,7 +137,9 @@ class TestRanking:
             "hit@1": keras_rs.metrics.PrecisionAtK(k=1),
         }
         for name, oracle in oracles.items():
-            assert self.ranked(name, labels, predicted) == pytest.approx(float(oracle(labels, predicted)))
+            assert self.ranked(name, labels, predicted) == pytest.approx(
+                float(oracle(labels, predicted))
+            )
 
     def test_neither_a_tie_nor_a_nan_favours_the_right_answer(self):
         assert self.ranked("mrr", [[1, 0, 0, 0]], [[0.0] * 4]) == 1 / 4

@@ -36,7 +36,11 @@ def test_the_splits_hold_every_row_once_with_its_position_id_and_truth():
     data = records(label="price", id="key", features=features, drop_remainder=True, keep_rate=0.5)
     model = Function(lambda x: np.zeros(len(x["a"])))
     frames = [kdm.predict(model, data, split=split) for split in data.splits]
-    assert [(frame.height, frame["row"].is_sorted()) for frame in frames] == [(24, True), (10, True), (6, True)]
+    assert [(frame.height, frame["row"].is_sorted()) for frame in frames] == [
+        (24, True),
+        (10, True),
+        (6, True),
+    ]
     whole = pl.concat(frames).sort("row")
     assert whole.columns == ["key", "row", "prediction", "truth"]
     assert whole["key"].equals(TABLE["key"])
@@ -58,7 +62,9 @@ def test_each_of_several_outputs_has_its_truth_and_classes_their_probabilities()
     assert frame["pet_probability_dog"].to_list() == (0.25 + frame["row"] % 2 / 2).to_list()
     assert (frame["price_truth"] == frame["price_prediction"] * 10 + 5).all()
     with pytest.raises(ValueError, match="need a label of classes"):
-        kdm.predict(Function(lambda x: x["a"]), records(label="price"), split="eval", probabilities=True)
+        kdm.predict(
+            Function(lambda x: x["a"]), records(label="price"), split="eval", probabilities=True
+        )
 
 
 def test_quantiles_name_the_last_axis():
@@ -100,7 +106,11 @@ def test_a_transform_sees_the_labels_and_one_that_rescales_them_gets_a_warning()
     hot = kdm.DataModule(arrays, transforms=[lambda b: b._replace(y=tf.one_hot(b.y, 2))])
     assert kdm.predict(model, hot, split="train")["truth"].to_list() == (N % 2).tolist()
     with pytest.warns(UserWarning, match="change the labels"):
-        kdm.predict(model, kdm.DataModule(arrays, transforms=[lambda b: b._replace(y=b.y * 2)]), split="train")
+        kdm.predict(
+            model,
+            kdm.DataModule(arrays, transforms=[lambda b: b._replace(y=b.y * 2)]),
+            split="train",
+        )
 
 
 def test_an_overridden_dataset_is_predicted_as_it_comes():
@@ -109,17 +119,26 @@ def test_an_overridden_dataset_is_predicted_as_it_comes():
             return self.eval_dataset()
 
         def eval_dataset(self):
-            return self.make_batches(tf.data.Dataset.range(5).map(lambda n: (n, -n)), training=False)
+            return self.make_batches(
+                tf.data.Dataset.range(5).map(lambda n: (n, -n)), training=False
+            )
 
     frame = kdm.predict(Function(lambda x: x), Own(batch_size=2), split="eval")
     assert frame.rows() == [(n, n, -n) for n in range(5)]
 
 
 def test_streamed_records_give_what_stored_ones_do(tmp_path):
-    source, model = write_source("streamed", tmp_path), Function(lambda x: x["value"][:, None] * [0, 1, 2])
-    streamed, stored = (new_module("streamed", tmp_path, eval=source, streaming=s) for s in (True, False))
+    source, model = (
+        write_source("streamed", tmp_path),
+        Function(lambda x: x["value"][:, None] * [0, 1, 2]),
+    )
+    streamed, stored = (
+        new_module("streamed", tmp_path, eval=source, streaming=s) for s in (True, False)
+    )
     for where in {"split": "eval"}, {"source": source}:
-        frames = [kdm.predict(model, data, probabilities=True, **where) for data in (streamed, stored)]
+        frames = [
+            kdm.predict(model, data, probabilities=True, **where) for data in (streamed, stored)
+        ]
         assert frames[0].equals(frames[1])
     with pytest.raises(ValueError, match="Leave out streaming"):
         streamed.folds(2)

@@ -119,12 +119,15 @@ def test_a_bad_weight_is_refused_with_its_row(weight):
 
 def test_the_base_module_tells_of_infinities_and_of_digits_lost_to_the_first_type():
     data = kdm.DataModule({"x": np.float32([1, -np.inf])}, eval={"x": np.array(LARGE)})
-    with pytest.warns(UserWarning) as caught:
-        data.prepare()
-    assert [str(warning.message) for warning in caught] == [
-        'infinite values in "x": 1',
-        'large numbers that lose digits as float32 in "x": 4',
-    ]
+    assert notes(data) == {'infinite values in "x"': 1}
+    assert notes(data, "eval") == {'large numbers that lose digits as float32 in "x"': 4}
+
+
+def test_describe_lists_the_columns_that_features_leaves_out(tmp_path):
+    (path := tmp_path / "a.csv").write_text("mass,year,island\n1,2007,a\n")
+    for source in path, pl.read_csv(path):
+        data = kdm.RecordDataModule(source, features={"year": kdm.Categorical()})
+        assert data.describe().detected["train"]["unused columns"] == ["mass", "island"]
 
 
 @pytest.mark.parametrize("start", [10**17, 2**63 + 1, 10**25])

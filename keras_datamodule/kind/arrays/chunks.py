@@ -161,4 +161,4 @@ def _take(value: Any, rows: np.ndarray) -> Any:
         return [value[row] for row in rows]
     if isinstance(value, Ragged):
         return value.take(rows)
-    return None if value is None else np.asarray(value)[rows]
+    return None if value is None else np.asanyarray(value)[rows]

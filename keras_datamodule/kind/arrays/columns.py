@@ -5,7 +5,6 @@ The layout gives each field's type and the shape of a row, as train's first chun
 the types "bytes" and "class" stand beside NumPy's. Saved modules hold it, so it is a stored format.
 """
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,10 +29,12 @@ _BLOCK_CELLS = 1 << 20
 class ColumnWriter:
     """Stores chunks. Labels of class names wait in memory until all the classes are known."""
 
-    def __init__(self, layout: Layout, classes: Mapping[str, list[str]], labelled: bool) -> None:
+    def __init__(
+        self, layout: Layout, classes: Mapping[str, list[str]], labelled: bool, ledger: Ledger
+    ) -> None:
         self.layout, self._classes, self._labelled = layout, classes, labelled
         self._labels: dict[str, list[pl.Series]] = {}
-        self._ledger = Ledger()
+        self._ledger = ledger
 
     def write(self, chunk: UserChunk, part: PartWriter) -> None:
         """Checks a whole chunk against the layout, and only then stores it."""
@@ -69,8 +70,6 @@ class ColumnWriter:
             vocabulary = Vocabulary(known)
             part.append({name: vocabulary.lookup(labels, -1)})
             vocabulary.count_lookalikes(name, labels.cast(pl.String), self._ledger)
-        if notes := self._ledger.counts:
-            warnings.warn("; ".join(f"{what}: {n:,}" for what, n in notes.items()), stacklevel=2)
         return classes
 
     def _conform(self, chunk: UserChunk, name: str, column: Any, wanted: Any) -> Any:

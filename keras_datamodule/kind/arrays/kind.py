@@ -156,7 +156,7 @@ class ArrayKind(Kind[LoadedChunks, Json]):
 
 def _writer(state: Json, job: Job) -> columns.ColumnWriter:
     layout, classes = state.get("layout", {}), state.get("classes", {})
-    return columns.ColumnWriter(layout, classes, job.split != "predict")
+    return columns.ColumnWriter(layout, classes, job.split != "predict", job.reading.ledger)
 
 
 def _count(fields: Mapping[str, Any]) -> int:

@@ -37,7 +37,7 @@ def ranked(request: Request, outputs: Any, labels: Sequence[str]) -> pl.DataFram
         ranks[np.lexsort((-scores, owners))] = places[lists.values] + 1
         return {"score": scores, "rank": ranks}
 
-    ids = pl.DataFrame([column for column in request.ids() if column.is_not_null().any()])
+    ids = pl.DataFrame([column for column in request.part.frame(IDS) if column.is_not_null().any()])
     if "document" not in ids:
         ids = ids.with_columns(document=places)
     return prediction_frame(ids, outputs, labels, decode)

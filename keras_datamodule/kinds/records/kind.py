@@ -14,7 +14,6 @@ from keras_datamodule.features.categorical import Categorical
 from keras_datamodule.features.inference import infer_specs
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.kind import Batch, Examples, Ids, Job, Json, Overview, Part, Selection
-from keras_datamodule.kind.rows import holding_out
 from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Screen, Wanted
 from keras_datamodule.kind.rows.roles import Roles
 from keras_datamodule.kinds.records import reading
@@ -39,7 +38,6 @@ class RecordKind(RowKind[RecordState]):
     """One example in each record or row. `RecordDataModule` describes the settings."""
 
     roles: Roles
-    stratify: bool | None
     as_matrix: bool
 
     view_arguments: ClassVar[tuple[str, ...]] = ("as_matrix",)
@@ -69,7 +67,7 @@ class RecordKind(RowKind[RecordState]):
 
     def features(self, rows: LoadedRows, job: Job) -> dict[str, Spec]:
         roles, chunks = self.roles, rows.chunks
-        taken = {*roles.wanted, *roles.ids, *roles.groups}
+        taken = {*roles.wanted, *roles.ids, *roles.splitters}
         given = roles.features or dict.fromkeys(name for name in chunks.schema if name not in taken)
         open_names = [name for name, spec in given.items() if spec is None]
         # That a table file has only 2 and 3 in a column doesn't mean that the next has no 2.5.
@@ -106,9 +104,6 @@ class RecordKind(RowKind[RecordState]):
     def screens(self, rows: LoadedRows, job: Job) -> list[Screen]:
         required = reading.required(rows.specs.all) if "fields" in rows.form else []
         return [functools.partial(reading.screen_absent, required)]
-
-    def strata(self, rows: LoadedRows) -> np.ndarray | None:
-        return holding_out.strata(rows.chunks, rows.specs.y, self.stratify)
 
     def restore(self, learnt: Json) -> RecordState:
         return RecordState(learnt, self.roles.labels_by_name, self.as_matrix)

@@ -34,8 +34,9 @@ class RecordDataModule(TableModule):
         weight: The column of sample weights.
         id: The column, or columns, that `kdm.predict` returns beside each prediction.
         group: Rows that agree in this column, or these columns, are held out together.
+        split_by_time: A column of dates, times or numbers. The latest rows are held out.
         stratify: Whether `eval_size` and `test_size` take each class in proportion. By default
-            they do for a label of text.
+            they do for a label of text, unless there is a `group`.
         scale: "standard", "minmax", "robust" or "log1p", for the numeric features that have no
             scale of their own.
         as_matrix: Makes `x` one float32 matrix, with categories one-hot, for a `Sequential`.
@@ -74,6 +75,7 @@ class RecordDataModule(TableModule):
         weight: str | None = None,
         id: str | Sequence[str] | None = None,
         group: str | Sequence[str] | None = None,
+        split_by_time: str | None = None,
         stratify: bool | None = None,
         scale: str | None = None,
         as_matrix: bool = False,
@@ -99,14 +101,14 @@ class RecordDataModule(TableModule):
             weight=checks.names("weight", weight),
             ids=checks.names("id", id),
             groups=checks.names("group", group),
+            time=checks.names("split_by_time", checks.column("split_by_time", split_by_time)),
+            stratify=stratify,
             scale=checks.choice("scale", scale, (None, *scalers.METHODS)),
             labels_by_name=not isinstance(label, str),
         )
         _check_weight(roles)
         self.as_matrix = checks.flag("as_matrix", as_matrix)
-        self.stratify = None if stratify is None else checks.flag("stratify", stratify)
-        if self.stratify and (roles.groups or not roles.labels):
-            raise ValueError("`stratify=True` needs a `label`, and can't be combined with `group`.")
+        self.stratify = stratify
         self.streaming = checks.flag("streaming", streaming)
         self.__stream_options = StreamOptions(
             shuffle_files=shuffle_files,
@@ -121,10 +123,12 @@ class RecordDataModule(TableModule):
             sample_bytes=sample_bytes,
             service=service,
         )
+        if self.streaming and roles.time:
+            raise ValueError("streaming=True holds out whole files, so leave out `split_by_time`.")
         self.__stream_options.check_against(Core(self), roles)
 
     def make_kind(self) -> Kind:
-        settings = self.__roles, self.stratify, self.as_matrix
+        settings = self.__roles, self.as_matrix
         if not self.streaming:
             return RecordKind(*settings)
         flow = self.shuffle, self.num_parallel_calls, Core(self).batching("train")

@@ -21,6 +21,9 @@ class RowOptions(TextOptions, total=False):
 
     weight: str | None
     id: str | Sequence[str] | None
+    group: str | Sequence[str] | None
+    split_by_time: str | None
+    stratify: bool | None
     features: Any
     add_markers: bool
     pad_to_max_length: bool
@@ -37,6 +40,10 @@ class RowModule(TextModule):
         weight: The column of each example's weight. By default an aligned file under the key
             "weight", if there is one. Where eval or test lacks the column, every example weighs 1.
         id: The column, or columns, that `kdm.predict` gives back.
+        group: Rows that agree in this column, or these columns, are held out together.
+        split_by_time: A column of dates, times or numbers. The latest rows are held out.
+        stratify: Whether a hold-out takes each class in proportion. By default it does, unless
+            there is a `group`.
         features: More columns for `x`: their names, or a dict of specs. The label's spec may stand
             here too.
         add_markers: Whether input texts get the start and end tokens. A pretrained tokenizer that
@@ -54,6 +61,9 @@ class RowModule(TextModule):
         *,
         weight: str | None = None,
         id: str | Sequence[str] | None = None,
+        group: str | Sequence[str] | None = None,
+        split_by_time: str | None = None,
+        stratify: bool | None = None,
         features: Any = None,
         add_markers: bool = False,
         pad_to_max_length: bool = False,
@@ -71,8 +81,12 @@ class RowModule(TextModule):
             weight = weight or (_WEIGHT if _has_weight_file(train) else None)
         if weight and not targets:
             raise ValueError("`weight` needs a `label` to weigh.")
+        groups = checks.names("group", group)
+        time = checks.names("split_by_time", checks.column("split_by_time", split_by_time))
         settings |= {
-            "roles": Roles(given, labels, checks.names("weight", weight), ids),
+            "roles": Roles(
+                given, labels, checks.names("weight", weight), ids, groups, time, stratify
+            ),
             "add_markers": checks.flag("add_markers", add_markers),
             "pads_to_max_length": checks.flag("pad_to_max_length", pad_to_max_length),
             "noise": Noise(word_dropout, word_replacement, word_shuffle),

@@ -17,7 +17,6 @@ from keras_datamodule.features.spec import Spec
 from keras_datamodule.features.text import Text, texts_of
 from keras_datamodule.features.tokenizer import Markers
 from keras_datamodule.kind import Batch, Examples, Ids, Job, Json, Overview, Part, Selection
-from keras_datamodule.kind.rows.holding_out import numbered
 from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Wanted
 from keras_datamodule.kind.rows.roles import Roles
 from keras_datamodule.kinds.text.admission import admit
@@ -93,14 +92,15 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         wanted, rule = self.columns(job, specs, state), self.line_rule(job.split, state)
         table = read_texts(job, rule, **wanted)
         remedy = "Name it in `features`, `weight` or `id`, or take it out of the dict."
-        report_unused(job, [*wanted["columns"], *wanted["optional"]], remedy)
+        report_unused(job, [*wanted["columns"], *wanted["optional"], *self.roles.splitters], remedy)
         chunks = table.chunks
         if lacking := [n for n in self.roles.weight if n in specs and n not in chunks.schema]:
             note = f"examples that weigh 1, for lack of {quote(lacking[0])}"
             job.reading.ledger.count(note, chunks.rows)
             chunks = Spool((_with_ones(chunk, lacking[0]) for chunk in chunks), job.reading.scratch)
         files = [path for source in job.sources for path in source.files]
-        types = {n: t for n, t in table.types.items() if n in specs or n not in self.roles.ids}
+        keys = {*self.roles.ids, *self.roles.splitters} - specs.keys()
+        types = {name: type_ for name, type_ in table.types.items() if name not in keys}
         suffixes = sorted({suffix_of(path) for path in files if not rule.column_of(path)})
         return LoadedRows(chunks, table.types, {"column_types": types, "table_suffixes": suffixes})
 
@@ -111,11 +111,11 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
             n: spec or inferred.get(n) or Categorical() for n, spec in self.roles.features.items()
         }
 
-    def strata(self, rows: LoadedRows) -> np.ndarray | None:
+    def classes(self, rows: LoadedRows) -> pl.Series | None:
         for labels in map(rows.chunks.column, self.roles.labels):
             if not (labels.dtype.is_nested() or labels.dtype.is_float()):
-                return numbered(labels)
-        return None
+                return labels  # Unlike in records, whole numbers are taken for classes.
+        return super().classes(rows)
 
     def vocabularies(self) -> Mapping[str, Sequence[str]]:
         """The columns that each side's tokenizer is learnt from."""
@@ -172,7 +172,7 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
             budget = rows and rows * max(widths.values(), default=1)  # The plan counts free axes.
         else:
             widths |= {column: int(own.max(initial=1)) for column, own in lengths.items()}
-            # `model.predict` can't join sequences of different widths; a label has no width.
+            # Without a label, outputs tend to have a width too, and must all have the same.
             if len(ids) and (labelled or self.roles.labels):
                 buckets = self.lengths.buckets(lengths, in_order=not labelled)
 
