@@ -27,6 +27,7 @@ def new_config(
     model_args: dict[str, Any] | None = None,
     patience: int | None = None,
     demo: str | None = None,
+    metrics: list[str] | None = None,
 ) -> ConfigDict:
     """Returns a config with every field that a run reads.
 
@@ -41,6 +42,7 @@ def new_config(
             weights.
         demo: `"package.module:function"`, for when `data.train` isn't set. It writes files into
             the folder that it is given, and returns the module's arguments for them.
+        metrics: Those of `kdm.evaluate` to report, if not the usual ones for the kind of data.
     """
     return ConfigDict(
         {
@@ -54,6 +56,9 @@ def new_config(
             "seed": 0,  # Of the weights, and of the batches unless `data.seed` is set.
             "checkpoint_every": None,
             "distribution": None,
+            "folds": None,  # Cross-validates, or backtests, before the run itself.
+            "metrics": metrics,
+            "quantiles": None,  # What the last axis of the model's output holds.
         },
         type_safe=False,
     )

@@ -22,7 +22,10 @@ HELP = """\
 Usage: keras-datamodule COMMAND [FLAGS]
 
   train    Train, evaluate and save a run. Run again, it resumes.
-             --config=NAME  --workdir=DIR
+             --config=NAME  --workdir=DIR  [--config.folds=N]
+  evaluate Score a saved run on held-out data, in original units.
+             --workdir=DIR  [--split=NAME]  [--by=COLUMN,...]  [--metrics=NAME,...]
+             [--output=FILE]  [--predictions=FILE]  [--custom=package.module:name]
   predict  Predict with a saved run, into CSV or Parquet.
              --workdir=DIR  --input=FILE  --output=FILE  [--custom=package.module:name]
   inspect  Show splits, shapes, statistics, warnings and one decoded batch.
@@ -42,6 +45,7 @@ Set any of its fields, and any argument of its module, by flag:
 
 _FLAGS_OF = {
     "train": ("config", "workdir"),
+    "evaluate": ("workdir", "split", "by", "metrics", "output", "predictions", "custom"),
     "predict": ("workdir", "input", "output", "custom"),
     "inspect": ("config", "json"),
     "profile": ("config", "steps", "model", "json"),
@@ -100,6 +104,10 @@ def _parse(arguments: list[str]) -> tuple[str, dict, dict[str, str]]:
     flags.DEFINE_string("workdir", None, "The run's folder.", flag_values=values)
     flags.DEFINE_multi_string("input", [], "FILE, or COLUMN=FILE.", flag_values=values)
     flags.DEFINE_string("output", None, "A .csv, .tsv or .parquet file.", flag_values=values)
+    flags.DEFINE_string("split", "", "train, eval or test.", flag_values=values)
+    flags.DEFINE_list("by", [], "Columns to score by.", flag_values=values)
+    flags.DEFINE_list("metrics", [], "Names of metrics.", flag_values=values)
+    flags.DEFINE_string("predictions", "", "A file for the scored rows.", flag_values=values)
     flags.DEFINE_multi_string("custom", [], "Your classes and functions.", flag_values=values)
     flags.DEFINE_integer("steps", 200, "Batches to measure.", lower_bound=2, flag_values=values)
     flags.DEFINE_bool("model", True, "Whether to measure with the model.", flag_values=values)
@@ -124,6 +132,8 @@ def _parse(arguments: list[str]) -> tuple[str, dict, dict[str, str]]:
     if extra:
         raise ValueError(f"`{command}` doesn't take {extra[0]}. See --help.")
     options = {name: values[name].value for name in own}
+    if command == "evaluate":
+        options["output"] = options["output"] or ""  # It prints the scores anyway.
     if missing := [name for name, value in options.items() if value is None]:
         raise ValueError(f"`{command}` needs --{missing[0]}. See --help.")
     return command, options, overrides

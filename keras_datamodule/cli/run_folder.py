@@ -4,7 +4,7 @@ import json
 import shutil
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from keras_datamodule.errors import MissingExtraError
 from keras_datamodule.kind import pictures
+from keras_datamodule.module.arguments import import_name
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.loading import load
 from keras_datamodule.module.serialization import name_of, serialize
@@ -60,8 +61,8 @@ def warn_of_other_model(folder: Path, fields: Mapping[str, Any]) -> None:
         )
 
 
-def read_run(folder: Path, custom_objects: Mapping[str, Any]) -> tuple[keras.Model, DataModule]:
-    """Opens the model and the module of a finished run."""
+def read_run(folder: Path, custom: Sequence[str]) -> tuple[keras.Model, DataModule]:
+    """Opens the model and the module of a finished run. `custom` names the user's objects."""
     if not (folder / "model.keras").is_file():
         raise FileNotFoundError(
             f"{folder} has no model.keras. Pass the --workdir of a finished run."
@@ -72,8 +73,9 @@ def read_run(folder: Path, custom_objects: Mapping[str, Any]) -> tuple[keras.Mod
             f"{folder} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade keras_datamodule."
         )
+    custom_objects = {name_of(found): found for found in map(import_name, custom)}
     data = load(folder / "datamodule", custom_objects)
-    model = keras.saving.load_model(folder / "model.keras", dict(custom_objects), compile=False)
+    model = keras.saving.load_model(folder / "model.keras", custom_objects, compile=False)
     return model, data
 
 

@@ -52,6 +52,9 @@ class Setup:
         checks.integer("config.seed", fields["seed"], 0)
         checks.optional_integer("config.patience", fields["patience"], 0)
         checks.optional_integer("config.checkpoint_every", fields["checkpoint_every"])
+        checks.optional_integer("config.folds", fields["folds"], 2)
+        if isinstance(fields["metrics"], str):
+            fields["metrics"] = fields["metrics"].strip("[]").split(",")
         model_flags = [
             f"--config.{name}={text}"
             for name, text in overrides.items()

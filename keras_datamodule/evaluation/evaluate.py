@@ -51,12 +51,17 @@ def evaluate(
         >>> kdm.evaluate(model, data, metrics=["mae", "mase@7"], by="store")
     """
     core, scoring = core_of(data), Scoring.of(metrics, by, probabilities, quantiles)
-    if split is None and core.splits() == ("train",):
+    return scoring.run(model, core, split or default_split(core))[1]
+
+
+def default_split(core: Core) -> str:
+    """Test if there is one, and else eval."""
+    if (split := core.splits()[-1]) == "train":
         raise ValueError(
             "There is no held-out data to score. Give the module `eval_size`, `eval` or `test`, or "
-            'pass split="train".'
+            'ask for the split "train".'
         )
-    return scoring.run(model, core, split or core.splits()[-1])[1]
+    return split
 
 
 @dataclass(frozen=True)

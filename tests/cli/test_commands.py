@@ -9,8 +9,8 @@ import pytest
 
 from keras_datamodule.cli.config import shipped_configs
 from keras_datamodule.cli.main import main
+from keras_datamodule.cli.output import for_spreadsheets
 from keras_datamodule.cli.overrides import parse_value, split_overrides
-from keras_datamodule.cli.predict import for_spreadsheets
 
 ROOT = Path(__file__).parents[2]
 

@@ -25,9 +25,9 @@ from keras_datamodule.errors import DataError
 from keras_datamodule.features.labels import cover_classes
 from keras_datamodule.features.predictions import id_frame
 from keras_datamodule.kind import Batch, HoldOut, Overview
-from keras_datamodule.kind.frames import prediction_frame
+from keras_datamodule.kind.frames import label_frame
 from keras_datamodule.kind.job import no_examples
-from keras_datamodule.kind.request import checked_outputs, count_rows, row_numbers
+from keras_datamodule.kind.request import Extras, checked_outputs, count_rows, row_numbers
 from keras_datamodule.kinds.records import stream_parsers
 from keras_datamodule.kinds.records.kind import RecordKind, SampleJob
 from keras_datamodule.kinds.records.reading import are_records
@@ -39,6 +39,7 @@ from keras_datamodule.ledger import Ledger
 from keras_datamodule.prepare import identity
 from keras_datamodule.prepare.learnt import Learnt
 from keras_datamodule.prepare.recipe import Recipe, Sources, Streaming
+from keras_datamodule.prepare.stored import Stored, store
 from keras_datamodule.readers.files import access
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.tfrecord.examples import examples_from
@@ -145,12 +146,23 @@ class Streamed:
             found[f"{split} data"] = [f"{size}:{checksum:08x}" for size, *_, checksum in stamps]
         return json.loads(json.dumps(found))
 
-    def predict(self, model: Any, batches: tf.data.Dataset) -> pl.DataFrame:
-        outputs, state = model.predict(batches, verbose=0), self.learnt.state
+    def stored(self, split: str) -> Stored:
+        """Stores the split for a while, since a stream has neither row numbers nor a truth."""
+        if not self._options.reads_examples or self._options.dataset_fn:
+            raise ValueError(
+                "A stream with its own `reader`, `parse_fn` or `dataset_fn` has no known labels to "
+                "score by. Take `model.evaluate`, or predict from its files as a `source`."
+            )
+        recipe = replace(self._recipe, sizes=HoldOut(), cache_dir=None, max_examples=None)
+        return store(recipe, {split: self._sources[split]}, self.learnt)
+
+    def predict(self, model: Any, batches: tf.data.Dataset, extras: Extras) -> pl.DataFrame:
+        """The frame of `kdm.predict`, given the batches of the predict split."""
+        outputs = model.predict(batches, verbose=0)
         counted = None if self._options.dataset_fn else self.count("predict")
         ids = self._ids(counted or count_rows(outputs))
         outputs = checked_outputs(outputs, ids.height)
-        return prediction_frame(ids, outputs, list(state.y.specs), state.decode)
+        return label_frame(ids, outputs, self.learnt.state.y.encoders, None, extras)
 
     def _ids(self, rows: int) -> pl.DataFrame:
         """The predict source's `id` columns, in a pass of their own, or else row numbers."""
