@@ -14,6 +14,8 @@ from .kind import Kind as Kind
 from .kind import Ragged as Ragged
 from .kind import Report as Report
 from .kind import Task as Task
+from .kinds.interactions.module import InteractionDataModule as InteractionDataModule
+from .kinds.timeseries.window_module import WindowDataModule as WindowDataModule
 from .kinds.ranking.module import RankingDataModule as RankingDataModule
 from .kinds.records.module import RecordDataModule as RecordDataModule
 from .kinds.text.classification import TextDataModule as TextDataModule

@@ -59,6 +59,6 @@ def _check_sources(core: Core, workdir: str, split: str, targets: list[str]) -> 
         before = saved.state["identity"].get("train data")
         if before != prepared.identity().get("train data"):
             raise DataError(
-                f"`train` has changed since the run in {workdir}, so its {split} split is no longer "
-                "the one that was held out. Restore the files, or train again."
+                f"`train` has changed since the run in {workdir}, so its {split} split is no "
+                "longer the one that was held out. Restore the files, or train again."
             )

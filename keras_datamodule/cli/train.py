@@ -120,7 +120,7 @@ def _cross_validate(
 def _distributed(name: str | None) -> Iterator[tuple[Any, bool]]:
     """Starts the engine that the config or the environment asks for.
 
-    Yields the scope to build the model in, or None on one device, and whether this is the only process.
+    Yields the scope to build the model in (None on one device), and whether this process is alone.
     """
     checks.choice("config.distribution", name, (None, "mirrored", "multi_worker", "data_parallel"))
     cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})

@@ -128,11 +128,10 @@ class RecordDataModule(TableModule):
         self.__stream_options.check_against(Core(self), roles)
 
     def make_kind(self) -> Kind:
-        settings = self.__roles, self.as_matrix
         if not self.streaming:
-            return RecordKind(*settings)
+            return RecordKind(self.__roles, self.as_matrix)
         flow = self.shuffle, self.num_parallel_calls, Core(self).batching("train")
-        return StreamedRecordKind(*settings, self.__stream_options, *flow)
+        return StreamedRecordKind(self.__roles, self.as_matrix, self.__stream_options, *flow)
 
     @property
     def feature_specs(self) -> dict[str, Spec]:

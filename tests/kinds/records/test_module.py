@@ -503,7 +503,7 @@ def test_a_plot_names_the_classes_and_categories():
         ({"label": 3}, "label"),
         ({"weight": "w"}, "weight"),
         ({"scale": "z"}, "scale"),
-        ({"label": "y", "group": "g", "stratify": True}, "stratify"),
+        ({"label": "y", "split_by_time": "g", "stratify": True}, "stratify"),
         ({"lable": "y"}, "label"),
     ],
 )
