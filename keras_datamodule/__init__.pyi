@@ -15,13 +15,13 @@ from .kind import Ragged as Ragged
 from .kind import Report as Report
 from .kind import Task as Task
 from .kinds.interactions.module import InteractionDataModule as InteractionDataModule
-from .kinds.timeseries.window_module import WindowDataModule as WindowDataModule
 from .kinds.ranking.module import RankingDataModule as RankingDataModule
 from .kinds.records.module import RecordDataModule as RecordDataModule
 from .kinds.text.classification import TextDataModule as TextDataModule
 from .kinds.text.language_model import LanguageModelDataModule as LanguageModelDataModule
 from .kinds.text.parallel import ParallelTextDataModule as ParallelTextDataModule
 from .kinds.timeseries.module import TimeSeriesDataModule as TimeSeriesDataModule
+from .kinds.timeseries.window_module import WindowDataModule as WindowDataModule
 from .module.base import DataModule as DataModule
 from .module.loading import load as load
 from .readers.files.sources import Mixture as Mixture

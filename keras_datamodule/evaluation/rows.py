@@ -134,7 +134,10 @@ class Scored:
 
     def class_scores(self) -> dict[str, np.ndarray]:
         """Each class's probability in every row, by the class's name."""
-        if isinstance(self.prediction.dtype, pl.Array) and self.classes.truth.height != self.classes.rows:
+        if (
+            isinstance(self.prediction.dtype, pl.Array)
+            and self.classes.truth.height != self.classes.rows
+        ):
             # A row can have several classes, so each score stands by itself.
             return {str(index): own for index, own in enumerate(_matrix(self.prediction).T)}
         start = f"{self.task.name}_probability_" if self.task.name else "probability_"

@@ -13,6 +13,7 @@ from keras_datamodule.errors import DataError
 from keras_datamodule.module.arguments import build, importing_only, spelled_in
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.core import Core
+from keras_datamodule.module.folds import make_fold
 from keras_datamodule.module.saving import FILE, FORMAT_VERSION, OUR_PREFIX
 from keras_datamodule.module.serialization import deserialize, find_custom
 from keras_datamodule.prepare.learnt import Learnt
@@ -49,6 +50,8 @@ def load(
                 f"{file} is damaged, or doesn't fit your classes ({error!r}). Save it again."
             ) from error
         core = Core(build(cls, config))
+        if fold := saved.get("fold"):
+            make_fold(core, (fold[0], fold[1]))
         core.held.saved_inputs, kind = inputs, core.kind
         if saved["learnt"] is not None:
             core.held.learnt = Learnt.of(kind, saved["learnt"], is_frozen=True)
@@ -63,7 +66,7 @@ def _read(file: str) -> dict[str, Any]:
             saved = json.loads(stream.read())
         version = saved["format_version"]
         if version <= FORMAT_VERSION:
-            return {key: saved[key] for key in ("class", "config", "inputs", "learnt")}
+            return saved | {key: saved[key] for key in ("class", "config", "inputs", "learnt")}
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f"{file} is damaged ({error!r}). Save or copy it again.") from error
     raise ValueError(

@@ -26,7 +26,7 @@ from keras_datamodule.module.watching import is_ours
 from keras_datamodule.prepare.fingerprint import Fingerprint
 from keras_datamodule.writing import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It adds "fold". A module that is no fold is still written as version 1.
 
 FILE = "datamodule.json"
 OUR_PREFIX = "keras_datamodule>"
@@ -67,7 +67,7 @@ def save(core: Core, path: str | os.PathLike[str]) -> None:
     names = _Names()
     config = {n: names.as_json(v, n) for n, v in sorted(config.items(), key=_is_augment)}
     saved = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1,
         "class": OUR_PREFIX + type(module).__name__
         if is_ours(type(module))
         else name_of(type(module)),
@@ -75,6 +75,8 @@ def save(core: Core, path: str | os.PathLike[str]) -> None:
         "inputs": serialize(core.input_spec()),
         "learnt": learnt and learnt.stored,
     }
+    if fold := core.held.sizes.fold:
+        saved |= {"format_version": FORMAT_VERSION, "fold": fold}
     text = json.dumps(saved, indent=1, default=stand_in) + "\n"
     try:
         with replacing(os.path.join(path, FILE)) as file:
