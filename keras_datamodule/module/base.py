@@ -80,7 +80,8 @@ class DataModule:
         bucket_boundaries: Or the greatest length of each bucket; longer examples share a last one.
 
     Attributes:
-        version: Raise it when a subclass's `read` changes, so that cached stores are rebuilt.
+        version: Raise it to rebuild cached stores after a change that the cache can't see, such as
+            one in a database that `read` queries.
 
     Example:
         >>> class Houses(kdm.DataModule):

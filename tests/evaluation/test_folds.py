@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import keras_datamodule as kdm
 from keras_datamodule.engine.plan.split import EVAL, TEST, TRAIN, UNUSED, HoldOut
 from tests.evaluation.test_predict import Function
+from tests.test_manual import ROOT, samples
 
 N = np.arange(60)
 TABLE = pl.DataFrame(
@@ -183,3 +184,15 @@ def test_one_model_for_all_folds_is_refused():
     model = build(data := kdm.RecordDataModule(TABLE, label="pet", features="n", as_matrix=True))
     with pytest.raises(ValueError, match="must return a new model"):
         kdm.cross_validate(lambda fold: model, data, 2, verbose=0)
+
+
+@pytest.mark.slow
+def test_the_manuals_cross_validation_tells_real_penguins_apart(data_dir, monkeypatch):
+    monkeypatch.chdir(data_dir / "tabular")
+    keras.utils.set_random_seed(0)
+    namespace = {"keras": keras, "kdm": kdm}
+    exec(samples(ROOT / "docs" / "evaluation.md")[1], namespace)
+    result = namespace["result"]
+    assert result.scores["accuracy"].mean() > 0.95
+    by_fold = result.predictions.filter(truth="Chinstrap")["fold"].value_counts()["count"]
+    assert (result.predictions.height, sorted(by_fold)) == (344, [13, 13, 14, 14, 14])
