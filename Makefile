@@ -2,8 +2,14 @@ PYTHON ?= python3
 CONSTRAINTS ?= constraints.txt
 BIN := .venv/bin
 EXTRAS := text,ranking,excel,plot,dev
+OLDEST := .venv/oldest
+OLDEST_TOOLS := hypothesis jax pandas pyarrow pytest pytest-xdist scikit-learn xlsxwriter
+OLDEST_TESTS := tests/training/test_fit.py tests/test_released_behaviour.py \
+	tests/test_stored_formats.py tests/readers/test_delimited.py tests/readers/test_formats.py \
+	tests/readers/test_in_memory.py tests/compat \
+	tests/training/test_shards.py::test_plain_fit_over_processes_says_to_use_ours_if_batches_differ_in_size
 
-.PHONY: install train test test-slow lint test-package bench
+.PHONY: install train test test-slow test-oldest lint test-package bench
 
 install: .venv/installed-$(CONSTRAINTS)
 
@@ -22,6 +28,16 @@ test: install
 # Real processes, real data, the manual's samples and the notebooks.
 test-slow: install
 	$(BIN)/pytest -q -n 2 -m slow
+
+$(OLDEST)/installed: pyproject.toml constraints-oldest.txt
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet --constraint constraints-oldest.txt \
+		--editable ".[text,ranking,excel,plot,hub]" $(OLDEST_TOOLS)
+	touch $@
+
+# Resume, what users have stored, and some readers, on the oldest versions and beside keras-hub.
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/pytest -q -n 2 --dist loadfile -m "not slow" $(OLDEST_TESTS)
 
 lint: install
 	$(BIN)/ruff check .
