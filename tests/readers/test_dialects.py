@@ -42,6 +42,10 @@ class TestBlanks:
     def test_a_comment_names_no_columns_if_they_are_asked_for_by_position(self, table, content):
         assert table(content, columns=["column_1"]).frame.rows() == [(1.5, 2), (3, 4)]
 
+    @pytest.mark.parametrize("header", ["#,a,b", "% of items,a,b", "% fat,a,2020"])
+    def test_a_header_may_start_like_a_comment(self, table, header):
+        assert table(f"{header}\n1,2,\n3,4,5\n6,7,8\n").frame.columns == header.split(",")
+
     def test_a_row_that_starts_like_a_comment_is_data_among_words(self, table):
         content = "#fun,1\nrain,0\nsun,1\n"
         assert table(content, header=False).columns["column_0"] == ["#fun", "rain", "sun"]
@@ -185,7 +189,9 @@ class TestHeadersOfSeveralLines:
     def test_files_of_different_tickers_join(self, table):
         assert table([quotes(["A"]), quotes(["B"])]).columns["Close"] == [0, 2, 4] * 2
 
-    @pytest.mark.parametrize("units", [",,kg", ",UTC,kg", "-,-,[kg]", "name,ISO,m3/s", ",Jan,"])
+    @pytest.mark.parametrize(
+        "units", [",,kg", ",UTC,kg", "-,-,[kg]", "name,ISO,m3/s", ",Jan,", ",,-", ",,$"]
+    )
     def test_a_row_of_units_is_named_with_the_way_to_skip_it(self, table, units):
         content = f"Title\nk,t,v\n{units}\na,2020-01-01,1\na,2020-01-02,2\n"
         with pytest.raises(DataError, match=r"line 3: .*row of units.*header=\[1, 2\]"):

@@ -26,8 +26,11 @@ def without_comments(
     naming: list[int] = []
     if not has_header and not asks_by_position(selection):
         asked = [i for i in comments if _holds_names(rows[i], selection)]
-        last = [i for i in comments if len(rows[i]) == len(first)][-1:]
-        naming = asked or [i for i in last if not any(map(kind_of, rows[i]))]
+        if separator == " ":
+            last = [i for i in comments if len(rows[i]) == len(first)][-1:]
+            naming = asked or [i for i in last if not any(map(kind_of, rows[i]))]
+        else:  # A header may start like a comment: "% fat,mass".
+            naming = asked + [i for i in comments if len(rows[i]) >= len(first)]
     return [[] if i in comments and i not in naming else row for i, row in enumerate(rows)]
 
 

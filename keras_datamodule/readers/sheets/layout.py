@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.readers.matching import ColumnChoice, fold, positional
 from keras_datamodule.readers.reading import Reading, TableOptions
-from keras_datamodule.readers.sheets.levels import count_levels, joined_names, unit_columns
+from keras_datamodule.readers.sheets.levels import count_levels, find_unit, joined_names
 from keras_datamodule.readers.types.cells import NO_NUMBER, kind_of
 
 Row = list[str]
@@ -103,11 +103,12 @@ def find_layout(rows: Sequence[Row], options: TableOptions, selection: ColumnCho
     layout = _find_table(rows, filled, header, selection)
     if not layout.header or layout.is_ruled or len(layout.names) == 1:
         return layout
-    below = rows[layout.start :]
+    names, below = layout.header, rows[layout.start :]
+    if not below or below[0] in ([], list(names)):  # A repeated header is left out later.
+        return layout
     missing = [str(value) for value in options.na_values or ()]
-    found = unit_columns(below, missing) if below and below[0] not in ([], [*layout.header]) else []
-    in_use = [i for i in found if selection.wants("".join(layout.header[i : i + 1]))]
-    return replace(layout, unit=below[0][in_use[0]]) if in_use else layout
+    unit = find_unit(below, missing, lambda i: i < len(names) and selection.wants(names[i]))
+    return replace(layout, unit=unit)
 
 
 def asks_by_position(selection: ColumnChoice) -> bool:

@@ -4,7 +4,7 @@ Rows are lists of stripped cells, without the empty ones at their end.
 """
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from keras_datamodule.readers.types.cells import NO_NUMBER, kind_of
 
@@ -46,23 +46,33 @@ def joined_names(levels: Sequence[list[str]]) -> list[str]:
     return [*index, *(".".join(filter(None, cells)) for cells in columns)]
 
 
-def unit_columns(rows: Sequence[list[str]], missing: Collection[str]) -> list[int]:
-    """The columns in which the first row looks like units: a word, with only numbers below it.
+def find_unit(
+    rows: Sequence[list[str]], missing: Collection[str], is_used: Callable[[int], bool]
+) -> str | None:
+    """A cell that shows the first row to hold units: a word, with only numbers below it.
 
     One such word in a row that is otherwise complete is more likely a typo, and doesn't count.
     """
-    first, *below = [row for row in rows if row] or [[]]
-    if any(map(kind_of, first)):
-        return []
+    first, below = rows[0], [row for row in rows[1:] if row]
+    if any(map(kind_of, first)) or len(below) < 2:
+        return None
 
     def is_value(cell: str) -> bool:
         return bool(cell) and cell.lower() not in NO_NUMBER and cell not in missing
 
-    found = []
-    for i, cell in enumerate(first):
-        if is_value(cell) and not cell.lstrip("$€£<>(-+ ")[:1].isdigit():  # "$5" is no unit.
-            kinds = [kind_of(row[i]) for row in below if i < len(row) and is_value(row[i])]
-            if len(kinds) > 1 and all(kinds):
-                found.append(i)
-    fewest = min((sum(map(is_value, row)) for row in below), default=0)
-    return found if len(found) > 1 or sum(map(is_value, first)) < max(2, fewest) else []
+    def is_numeric(i: int) -> bool:
+        kinds = [kind_of(row[i]) for row in below if i < len(row) and is_value(row[i])]
+        return len(kinds) > 1 and all(kinds)
+
+    filled = [i for i, cell in enumerate(first) if cell]
+    # "$5" is no unit, but "-" is one, for a number that has none.
+    words = [i for i in filled if not first[i].lstrip("$€£<>(-+ ")[:1].isdigit()]
+    units = [i for i in words if (is_value(first[i]) or first[i] == "-") and is_numeric(i)]
+    under_blanks = (cell for i, cell in enumerate(below[0]) if cell and not any(first[i : i + 1]))
+    if units and units == filled and any(kind_of(cell) != "number" for cell in under_blanks):
+        return first[units[0]]  # As in ",,-,kg": no name and no time, whichever columns are used.
+    units = [i for i in units if is_value(first[i])]
+    fewest = min(sum(map(is_value, row)) for row in below)
+    if len(units) > 1 or sum(map(is_value, first)) < max(2, fewest):
+        return next((first[i] for i in units if is_used(i)), None)
+    return None
