@@ -108,6 +108,10 @@ def _parse_quickly(
         return None
     cells = {values.name for values in frame if holds_decimals(values)}
     for values in frame:
+        if values.dtype == pl.String and values.str.contains(r"^[\[{]").any():
+            key = re.escape(json.dumps(values.name.rpartition(".")[2], ensure_ascii=False))
+            if re.search(rf"{key}\s*:\s*[\[{{]".encode(), text):
+                return None  # Polars prints a list or an object that stands beside strings.
         if values.dtype == pl.String and values.cast(pl.Float64, strict=False).is_not_null().any():
             leaf = values.name.rpartition(".")[2]
             spellings = {json.dumps(leaf, ensure_ascii=ascii)[1:] for ascii in (True, False)}

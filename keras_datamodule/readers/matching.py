@@ -16,6 +16,7 @@ UNNAMED_INDEX = re.compile(r"__index_level_[0-9]+__|__null_dask_index__")
 
 _SPACING = re.compile(r"[\s_\u200b\ufeff]+")
 _LISTED = 12
+_MOST_UNUSED = 1000
 
 
 def fold(name: str) -> str:
@@ -51,6 +52,7 @@ class ColumnChoice:
         self.spellings = dict.fromkeys([*self.asked, *known])
         self.folded = set(map(fold, self.spellings))
         self._asked_folded = set(map(fold, self.asked))
+        self.unused: dict[str, None] = {}  # The first names met that weren't kept, in order.
         self._others = others
         self._limits = limits
         self._first: tuple[str, set[str]] | None = None  # The first file's unasked columns.
@@ -108,6 +110,8 @@ class ColumnChoice:
             if (self._others or new in self.asked)
             and (new in self.spellings or not UNNAMED_INDEX.fullmatch(new))
         }
+        if len(self.unused) < _MOST_UNUSED:
+            self.unused.update(dict.fromkeys([n for n in names if n not in kept][:_MOST_UNUSED]))
         self.spellings.update(dict.fromkeys(kept.values()))
         self.folded.update(map(fold, kept.values()))
         return kept

@@ -63,6 +63,8 @@ def read_table(
         selection = ColumnChoice(columns, optional, others, types, reading.limits)
         for source in sources:
             yield from read_pieces(source, reading, selection, survey.hints)
+        if selection.unused:
+            reading.ledger.detected["unused columns"] = list(selection.unused)
 
     table = _settle(pieces, reading, Survey(types, reading))
     if not table.chunks.rows:

@@ -22,6 +22,7 @@ MODULES = {
     [
         [[{"role": "user", "content": "ping"}, {"role": "assistant", "content": None}]],
         [[0.5, 1.5, 2.5]],
+        ["a b c", [{"role": "user"}]],
         [[["a", "b"], ["c"]]],
     ],
 )
