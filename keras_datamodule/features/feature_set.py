@@ -57,12 +57,20 @@ class FeatureSet:
                 self._others[name] = f"{prefix}{index}_"
 
     @classmethod
-    def fit(cls, specs: Mapping[str, Spec], rows: Pass, prefix: str = "x") -> Self:
-        """Learns from the training rows."""
+    def fit(
+        cls,
+        specs: Mapping[str, Spec],
+        rows: Pass,
+        prefix: str = "x",
+        fitted: Mapping[str, Encoder] = {},
+    ) -> Self:
+        """Learns from the training rows, except for the features that are `fitted` already."""
         scalars: dict[str | None, dict[str, Numeric]] = defaultdict(dict)
         encoders: dict[str, Encoder] = {}
         for name, spec in specs.items():
-            if type(spec) is Numeric and not spec.shape:
+            if name in fitted:
+                encoders[name] = fitted[name]
+            elif type(spec) is Numeric and not spec.shape:
                 scalars[spec.scale][name] = spec
             else:
                 encoders[name] = spec.fit(name, rows(spec.fields(name)))

@@ -18,10 +18,11 @@ from keras_datamodule.kinds.ranking.layout import MASK, ListLayout
 from keras_datamodule.kinds.ranking.lists import members
 from keras_datamodule.ledger import Ledger
 
-# Stored columns. `LABELS` has a row for each document, like the features; the rest, for each query.
-LISTS, LABELS, WEIGHTS, RELEVANT = "lists", "labels", "weights", "has a relevant document"
+# Stored columns with a row for each query, and those with one for each document, like the features.
+LISTS, WEIGHTS, RELEVANT = "lists", "weights", "has a relevant document"
+LABELS, DOCUMENT_WEIGHTS = "labels", "document weights"
 
-_LIST_AXIS = MASK  # Other free axes are named after their features, and none can be called this.
+LIST_AXIS = MASK  # Other free axes are named after their features, and none can be called this.
 _PADDING_LABEL = -1
 
 
@@ -43,12 +44,16 @@ class ListOptions:
         checks.flag("drop_irrelevant", self.drop_irrelevant)
         checks.buckets(self.bucket_width, self.bucket_boundaries)
 
+    def size(self, split: str) -> int | None:
+        """The length that a split's lists are cut or padded to, if there is one."""
+        return {"train": self.list_size, "predict": None}.get(split, self.eval_list_size)
+
     def buckets(self, lengths: np.ndarray, split: str) -> Buckets | None:
         """Eval and test keep their order, so their batches only take a bucket's width."""
         if split == "predict" or (self.bucket_width is None and self.bucket_boundaries is None):
             return None
         return Buckets.by_length(
-            {_LIST_AXIS: lengths},
+            {LIST_AXIS: lengths},
             width=self.bucket_width,
             boundaries=self.bucket_boundaries,
             grouped=split == "train",
@@ -76,6 +81,8 @@ class ListStore:
                 )
                 part.append({LABELS: labels})
                 relevant.append((labels > 0).any(axis=1))
+                if name := self.layout.document_weight:
+                    part.append({DOCUMENT_WEIGHTS: floats_of(chunk, name, ledger)})
         if documents.labelled:
             by_list = np.concatenate(relevant)[lists.values]
             part.append({RELEVANT: np.logical_or.reduceat(by_list, lists.offsets[:-1])})
@@ -94,7 +101,7 @@ class ListStore:
             notes["queries left out for having no relevant document"] = len(units) - len(ids)
         lengths = lists.lengths[ids]
         bound = "list_size" if split == "train" else "eval_list_size"
-        size = None if split == "predict" else getattr(options, bound)
+        size = options.size(split)
         samples = split == "train" and options.list_sampling == "random"
         if size:
             when = " of each epoch" if samples else ""
@@ -107,13 +114,13 @@ class ListStore:
 
         def gather(selection: Selection) -> Batch:
             key = selection.key if samples else None
-            rows = members(lists, selection.ids, selection.widths[_LIST_AXIS], key)
+            rows = members(lists, selection.ids, selection.widths[LIST_AXIS], key)
             return self._gather(part, selection.ids, rows, {**widths, **selection.widths})
 
         return Examples(
             ids,
             gather,
-            widths={**free, _LIST_AXIS: size or int(lengths.max(initial=1))},
+            widths={**free, LIST_AXIS: size or int(lengths.max(initial=1))},
             buckets=options.buckets(lengths, split) if len(ids) else None,
             weight_rank=2,
             notes=notes,
@@ -132,4 +139,8 @@ class ListStore:
         y: Any = labels[0]
         if self.layout.labels_by_name:
             y = dict(zip(self.layout.labels, labels, strict=True))
-        return Batch(x, y, part[WEIGHTS].take(ids, axis=0) if WEIGHTS in part else None)
+        weights = part[WEIGHTS].take(ids, axis=0) if WEIGHTS in part else None
+        if DOCUMENT_WEIGHTS in part:
+            own = part[DOCUMENT_WEIGHTS].take(rows) * x[MASK]
+            weights = own if weights is None else own * weights
+        return Batch(x, y, weights)

@@ -12,12 +12,13 @@ from keras_datamodule.features import feature_set
 from keras_datamodule.features.labels import Target, Weight
 from keras_datamodule.features.sparse import Sparse
 from keras_datamodule.features.text import Text
+from keras_datamodule.kind import Job
+from keras_datamodule.kind.rows import holding_out
 from keras_datamodule.kinds.ranking import lists, matrix
 from keras_datamodule.kinds.ranking.formats import DocumentRows
 from keras_datamodule.kinds.ranking.layout import ID_NAMES, PER_QUERY, ListLayout, first_of
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.types import precision
 from keras_datamodule.readers.types.columns import numbers
@@ -31,6 +32,8 @@ class Documents:
         chunks: One row for each document, in input order, with the context repeated.
         lists: For each query, the positions of its documents.
         labelled: Whether labels and weights are there, and wanted.
+        groups: For each query, the values that keep it in one split with others.
+        times: For each query, the time of its latest document, if the latest are to be held out.
 
     The rest are as in `DocumentRows`.
     """
@@ -42,6 +45,8 @@ class Documents:
     key: str
     query: str | None
     untyped: bool
+    groups: pl.DataFrame | None
+    times: np.ndarray | None
 
     @property
     def id(self) -> str | None:
@@ -67,18 +72,21 @@ class Documents:
         return self.chunks.select(columns, keep)
 
 
-def gather_lists(rows: DocumentRows, reading: Reading, labelled: bool, name: str) -> Documents:
-    """Rejects the bad rows and groups the rest. `name` is what errors call the source."""
-    layout, ledger = rows.layout, reading.ledger
+def gather_lists(rows: DocumentRows, job: Job) -> Documents:
+    """Rejects the bad rows and groups the rest."""
+    layout, reading, ledger = rows.layout, job.reading, job.reading.ledger
+    labelled = job.split != "predict"
+    group, time = (layout.groups, layout.time) if job.sizes else ((), ())
     lacks_labels = labelled and not layout.labels
     labelled = labelled and not lacks_labels
-    screened = (_screen(chunk, rows, labelled, ledger) for chunk in rows.chunks)
+    keyed = (holding_out.screen_keys(group, time, chunk, ledger) for chunk in rows.chunks)
+    screened = (_screen(chunk, rows, labelled, ledger) for chunk in keyed)
     chunks = Spool(filter(len, screened), reading.scratch)
     if not chunks.rows:
         cause = ledger.first_fault or "Check the source."
-        raise DataError(f"{name}: there are no documents. {cause}")
+        raise DataError(f"{job.sources[0]}: there are no documents. {cause}")
     grouped = _group(chunks, rows.key)
-    shared = layout.query_columns(labelled)
+    shared = [*layout.query_columns(labelled), *group]
     if not (keep := _agree_with_query(chunks, grouped, shared, ledger)).all():
         chunks = Spool(chunks.select(keep=keep), reading.scratch)
         grouped = _group(chunks, rows.key)
@@ -86,9 +94,17 @@ def gather_lists(rows: DocumentRows, reading: Reading, labelled: bool, name: str
     if layout.scale:
         sparse = sum(isinstance(spec, Sparse) for spec in layout.specs.values())
         ledger.count("sparse features, which `scale` leaves as they are", sparse)
+    groups = times = None  # They are taken before scaling, since they can be features too.
+    if group:
+        groups = pl.concat(c.frame for c in chunks.select(group, lists.first_documents(grouped)))
+    if time:
+        by_list = holding_out.times_of(chunks, time[0], reading.options)[grouped.values]
+        times = np.maximum.reduceat(by_list, grouped.offsets[:-1])
     if layout.scale == PER_QUERY:
         chunks = matrix.scale_per_query(chunks, layout.document_specs(), grouped, reading)
-    return Documents(chunks, grouped, layout, labelled, rows.key, rows.query, rows.untyped)
+    return Documents(
+        chunks, grouped, layout, labelled, rows.key, rows.query, rows.untyped, groups, times
+    )
 
 
 def floats_of(chunk: Chunk, name: str, ledger: Ledger) -> np.ndarray:
@@ -112,8 +128,8 @@ def _screen(chunk: Chunk, rows: DocumentRows, labelled: bool, ledger: Ledger) ->
             "0 or more."
         )
         chunk = chunk.reject(floats_of(chunk, name, Ledger()) < 0, name, problem, ledger)
-    if labelled and layout.weight:
-        chunk = Weight().screen(layout.weight, chunk, ledger)
+    for name in layout.weights if labelled else ():
+        chunk = Weight().screen(name, chunk, ledger)
     specs = layout.specs
     is_float32 = all(getattr(spec, "dtype", "float32") == "float32" for spec in specs.values())
     if not (layout.format == "libsvm" and is_float32):  # Those, its reader has checked.
@@ -121,7 +137,7 @@ def _screen(chunk: Chunk, rows: DocumentRows, labelled: bool, ledger: Ledger) ->
     for name in (name for name, spec in specs.items() if isinstance(spec, Text)):
         ledger.count(f"documents with no {quote(name)}", chunk.frame[name].null_count())
     if layout.stacked and len(chunk):
-        roles = (rows.key, layout.id)  # These can be features too.
+        roles = (rows.key, layout.id, *layout.splitters)  # These can be features too.
         kept = [n for n in chunk.frame.columns if n in roles or n not in (layout.features or ())]
         chunk = matrix.stack(chunk, layout.features or (), kept)
     return chunk
@@ -146,7 +162,8 @@ def _agree_with_query(
         if (differs := keep & (hashes != hashes[firsts])).any():
             problem = (
                 "{value} differs from the value on the query's first row, but a query has one "
-                "weight and one context. Make them equal, or name the column in `features`."
+                "weight, one context and one group. Make them equal, or name the column in "
+                "`features` or as `document_weight`."
             )
             bad = Chunk.concat(list(chunks.select([name], differs)))
             bad.reject(np.ones(len(bad), bool), name, problem, ledger)

@@ -75,6 +75,8 @@ class DocumentRows:
 def read(job: Job, layout: ListLayout, format: str | None) -> DocumentRows:
     """Reads a job's sources in the given format, or in the one that they turn out to have."""
     sources, reading, labelled = job.sources, job.reading, job.split != "predict"
+    if job.split != "train":
+        layout = dataclasses.replace(layout, groups=(), time=())
     if format is None or not sources[0].files:
         format = reading.ledger.detected["format"] = detect(sources, reading, layout.format)
     if layout.settled and (format == "libsvm") != (layout.format == "libsvm"):
@@ -129,9 +131,14 @@ def _read_libsvm(sources: Sequence[Source], reading: Reading, layout: ListLayout
         for chunk in libsvm.read_libsvm(one.files, reading, one.index, exact)
     )
     if not layout.settled:
-        if layout.context or layout.weight or len(layout.labels) > 1:
+        if layout.context or layout.weights or len(layout.labels) > 1:
             raise ValueError(
                 f"{sources[0]} is LibSVM, which has one label and neither `context` nor `weight`."
+            )
+        if layout.splitters:
+            raise ValueError(
+                f"{sources[0]} is LibSVM, which has no column for `group` or `split_by_time`. Pass "
+                "the data as a table, or give `eval` a file of its own."
             )
         indices = matrix.IndexRange(layout, reading)
         chunks = Spool(indices.watch(chunks), reading.scratch)
@@ -161,8 +168,8 @@ def _read_rows(
             types[name] = "string"
     if layout.format == "table":
         types |= layout.types
-    for name in filter(None, [*_queries(layout, "table"), *_ids(layout)]):
-        if name not in layout.specs:
+    for name in filter(None, [*_queries(layout, "table"), *_ids(layout), *layout.groups]):
+        if name not in layout.specs and name not in layout.time:
             types.pop(name, None)
             types |= {name: "id"} if untyped else {}
     table = read(columns=columns, optional=optional, others=layout.features is None, types=types)
@@ -213,7 +220,7 @@ def _wanted(layout: ListLayout, labelled: bool, format: str) -> tuple[list[str],
     """The columns that must exist, and those to look for."""
     columns, optional = fields_of(layout.specs)
     if labelled:
-        columns += [*layout.labels, *filter(None, [layout.weight])]
+        columns += [*layout.labels, *layout.weights, *layout.splitters]
     if format == "detext":
         optional += layout.labels  # They tell how many documents a record has.
     if not layout.settled:
@@ -236,8 +243,8 @@ def _fields(layout: ListLayout, format: str) -> dict[str, Field]:
     known = layout.types if layout.format in RECORD_FORMATS else {}
     fields = {name: Field(*field) for name, field in known.items()}
     lengths: dict[str, Any] = {LIST: 1}
-    for name in [*(layout.labels or LABEL_NAMES), *filter(None, [layout.weight, layout.id])]:
-        lengths[name] = 1
+    roles = [*(layout.labels or LABEL_NAMES), *layout.weights, *layout.splitters, layout.id]
+    lengths |= dict.fromkeys(filter(None, roles), 1)
     for name, spec in layout.specs.items():
         if length := length_of(spec):
             lengths |= dict.fromkeys(spec.fields(name) + spec.candidates(name), length)
@@ -252,7 +259,9 @@ def _sides(layout: ListLayout, fields: dict[str, Field], format: str) -> Sides:
         {column for columns in fields_of(specs or {}) for column in columns}
         for specs in (layout.features, layout.context)
     )
-    context |= {*_queries(layout, format), *filter(None, [layout.weight])} - documents
+    documents |= {*filter(None, [layout.document_weight])}
+    of_query = {*_queries(layout, format), *filter(None, [layout.weight]), *layout.splitters}
+    context |= of_query - documents
     lengths = {
         name: 0 if length == "ragged" else length for name, (_, length) in fields.items() if length
     }

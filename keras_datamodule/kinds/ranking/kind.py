@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from keras_datamodule.engine.plan.split import HoldOut
 from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.kind import Examples, Ids, Job, Json, Kind, Overview, Part, Request
-from keras_datamodule.kinds.ranking import formats, predictions
+from keras_datamodule.kind.rows.holding_out import split_rows
+from keras_datamodule.kind.tasks import Task
+from keras_datamodule.kinds.ranking import formats, predictions, scoring, vocabulary
 from keras_datamodule.kinds.ranking.batches import ListOptions, ListStore
 from keras_datamodule.kinds.ranking.documents import Documents, gather_lists
 from keras_datamodule.kinds.ranking.layout import ListLayout
@@ -28,6 +31,7 @@ class RankingKind(Kind[Documents, ListStore]):
     format: str | None
     given: ListLayout
     lists: ListOptions
+    shared_vocabulary: bool | tuple[str, ...]
 
     view_arguments = (
         *("list_size", "list_sampling", "eval_list_size", "drop_irrelevant"),
@@ -55,16 +59,20 @@ class RankingKind(Kind[Documents, ListStore]):
     def load(self, job: Job, state: ListStore | None) -> Documents:
         format = "table" if job.reads_by_hook else self.format
         rows = formats.read(job, state.layout if state else self.given, format)
-        documents = gather_lists(rows, job.reading, job.split != "predict", str(job.sources[0]))
+        documents = gather_lists(rows, job)
         job.count_units(documents.sources())
         return documents
+
+    def hold_out(self, loaded: Documents, sizes: HoldOut, units: int) -> np.ndarray | None:
+        return split_rows(sizes, units, groups=loaded.groups, times=loaded.times) if sizes else None
 
     def learn(self, loaded: Documents, is_train: np.ndarray | None) -> Json:
         layout = loaded.layout
         of_documents = functools.partial(loaded.of_documents, chosen=is_train)
         of_queries = functools.partial(loaded.of_queries, chosen=is_train)
-        features = FeatureSet.fit(layout.document_specs(), of_documents)
-        context = FeatureSet.fit(layout.context_specs(), of_queries)
+        sides = (layout.document_specs(), of_documents), (layout.context_specs(), of_queries)
+        shared = vocabulary.learn_shared(self.shared_vocabulary, sides)
+        features, context = (FeatureSet.fit(specs, rows, fitted=shared) for specs, rows in sides)
         return {"layout": layout.state(), "features": features.state(), "context": context.state()}
 
     def restore(self, learnt: Json) -> ListStore:
@@ -76,14 +84,23 @@ class RankingKind(Kind[Documents, ListStore]):
 
     def encode(self, loaded: Documents, state: ListStore, job: Job) -> None:
         state.write(loaded, job.part, job.reading.ledger)
-        if job.split == "predict":
-            predictions.write_ids(loaded, job.part)
+        predictions.write_ids(loaded, job)
 
     def examples(self, part: Part, state: ListStore, split: str, units: Ids) -> Examples:
         return state.examples(part, split, units, self.lists)
 
     def predict(self, model: Any, request: Request, state: ListStore) -> pl.DataFrame:
-        return predictions.ranked(request, request.outputs(model), state.layout.labels)
+        extras = request.extras
+        if extras.quantiles or (extras.probabilities and not extras.metrics):
+            raise ValueError("A document has one score, and no `quantiles` or `probabilities`.")
+        scores = scoring.scores_of(model, request, state, self.lists.size(request.split))
+        return predictions.ranked(request, scores, state.layout.labels)
+
+    def held_out(self, part: Part, state: ListStore, split: str, examples: Examples) -> Examples:
+        return state.examples(part, "predict", examples.ids, self.lists)  # These lists are whole.
+
+    def tasks(self, frame: pl.DataFrame, request: Request, state: ListStore) -> list[Task]:
+        return predictions.tasks_of(frame, predictions.chosen_documents(request).queries)
 
     def report(self, overview: Overview, state: ListStore) -> RankingReport:
         return RankingReport(overview, state)

@@ -29,6 +29,9 @@ QUERY_NAMES = ("query_id", "qid", "query")
 LABEL_NAMES = ("label", "relevance")
 ID_NAMES = ("doc_id", "docid", "document_id")
 
+# The state holds these only where they are set, so that older checkpoints still match it.
+_OPTIONAL_ROLES = ("document_weight", "groups", "time")
+
 Specs = Mapping[str, Any]  # By name, a `Spec` or, until it is settled, None.
 
 
@@ -39,6 +42,8 @@ class ListLayout:
     Attributes:
         format: The training source's, once settled. Another source may be in another.
         labels_by_name: Whether `y` is a dict.
+        groups: The columns whose equal values keep queries in one split.
+        time: The column of `split_by_time`, if there is one.
         features: The document features, by the source's names. None means all other columns.
         stacked: Whether they go side by side into one matrix.
         types: The reader's column types, by which later sources are read.
@@ -51,7 +56,10 @@ class ListLayout:
     labels: Sequence[str] = ()
     labels_by_name: bool = False
     weight: str | None = None
+    document_weight: str | None = None
     id: str | None = None
+    groups: Sequence[str] = ()
+    time: Sequence[str] = ()
     features: Specs | None = None
     context: Specs | None = None
     scale: str | None = None
@@ -63,7 +71,7 @@ class ListLayout:
 
     def __post_init__(self) -> None:
         # A parsing spec often lists the label and the weight too. Neither belongs in `x`.
-        targets = {*self.labels, self.weight}
+        targets = {*self.labels, *self.weights}
         for side in ("features", "context"):
             if specs := getattr(self, side):
                 object.__setattr__(self, side, {n: s for n, s in specs.items() if n not in targets})
@@ -72,6 +80,16 @@ class ListLayout:
     def specs(self) -> dict[str, Any]:
         """The specs of the document features and of the context."""
         return {**(self.features or {}), **(self.context or {})}
+
+    @property
+    def weights(self) -> list[str]:
+        """The columns of weights, be they of queries or of documents."""
+        return [name for name in (self.weight, self.document_weight) if name]
+
+    @property
+    def splitters(self) -> list[str]:
+        """The columns that decide which queries are held out. Only train needs them."""
+        return [*self.groups, *self.time]
 
     def query_columns(self, labelled: bool) -> list[str]:
         """The columns that hold one value for a whole query."""
@@ -94,7 +112,7 @@ class ListLayout:
         query = self.query or first_of(query_names(format), types)
         id = self.id or first_of(ID_NAMES, types)
         labels = self.labels or tuple(filter(None, [first_of(LABEL_NAMES, types)]))
-        taken = {query, id, self.weight, *labels, *self.specs}
+        taken = {query, id, *self.weights, *self.splitters, *labels, *self.specs}
         taken.update(*fields_of(self.specs))
         free = [name for name in types if name not in taken]
         features = self.features and {n: s for n, s in self.features.items() if n not in labels}
@@ -131,7 +149,7 @@ class ListLayout:
         state = {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
         for side in ("features", "context"):
             state[side] = [[name, spec_state(spec)] for name, spec in state[side].items()]
-        return state
+        return {key: value for key, value in state.items() if value or key not in _OPTIONAL_ROLES}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:

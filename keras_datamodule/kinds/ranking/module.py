@@ -25,6 +25,7 @@ class RankingDataModule(TableModule):
     `x` is `{"features": [B, L, F], "mask": [B, L]}` for LibSVM and for tables of numbers. Otherwise
     it has `[B, L, ...]` for each document feature, `[B, ...]` for each context feature, and
     `"mask"`. Labels are `[B, L]`, padded with -1, and weights `[B, 1]`, as keras-rs takes them.
+    With `document_weight`, weights are `[B, L]`, padded with 0.
 
     Args:
         train: The training source.
@@ -32,11 +33,17 @@ class RankingDataModule(TableModule):
         label: The column of relevance labels, or several, which make `y` a dict. By default
             "label" or "relevance".
         weight: The column of query weights.
+        document_weight: The column of document weights, such as inverse propensities of clicks.
+            They are multiplied by the query's `weight`, if there is one.
+        group: Queries that agree in this column, or these columns, are held out together.
+        split_by_time: A column of dates, times or numbers. The latest queries are held out.
         id: The column of document ids, which `kdm.predict` returns. By default "doc_id", "docid"
             or "document_id", if there is one.
         features: The document features: names, or a dict from name to spec. By default every
             column with no other role. For LibSVM, `kdm.Sparse(size)` keeps it sparse.
         context: The features of the query, such as its text, its user or a task id.
+        shared_vocabulary: True learns one vocabulary for all texts, so that a word has the same id
+            in a query and in a document. Or the names of the texts, or categories, that share one.
         scale: "standard", "minmax", "robust" or "log1p" (signed), fitted on train; or "per_query",
             which standardises within each list. For float features with no `scale` of their own.
         list_size: Cuts or pads training lists to this length.
@@ -65,9 +72,13 @@ class RankingDataModule(TableModule):
         query: str | None = None,
         label: str | Sequence[str] | None = None,
         weight: str | None = None,
+        document_weight: str | None = None,
+        group: str | Sequence[str] | None = None,
+        split_by_time: str | None = None,
         id: str | None = None,
         features: Features | Spec = None,
         context: Features = None,
+        shared_vocabulary: bool | Sequence[str] = False,
         scale: Literal["standard", "minmax", "robust", "log1p", "per_query"] | None = None,
         list_size: int | None = None,
         list_sampling: Literal["random", "first"] = "random",
@@ -92,6 +103,9 @@ class RankingDataModule(TableModule):
             labels=labels,
             labels_by_name=bool(labels) and not isinstance(label, str),
             weight=checks.column("weight", weight),
+            document_weight=checks.column("document_weight", document_weight),
+            groups=checks.names("group", group),
+            time=checks.names("split_by_time", checks.column("split_by_time", split_by_time)),
             id=checks.column("id", id),
             features=None if features is None else check_specs("features", features),
             context=None if context is None else check_specs("context", context),
@@ -110,7 +124,9 @@ class RankingDataModule(TableModule):
             bucket_width,
             bucket_boundaries,
         )
-        self.__kind = RankingKind(format, given, lists)
+        if not isinstance(shared_vocabulary, bool):
+            shared_vocabulary = checks.names("shared_vocabulary", shared_vocabulary)
+        self.__kind = RankingKind(format, given, lists, shared_vocabulary)
 
     def make_kind(self) -> Kind:
         return self.__kind

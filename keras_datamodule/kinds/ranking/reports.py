@@ -4,17 +4,21 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.engine.plan.examples import as_array
+from keras_datamodule.errors import printable
 from keras_datamodule.features.predictions import decode_values
 from keras_datamodule.kind import Report
 from keras_datamodule.kind.pictures import SPLIT_COLORS, Figure
 from keras_datamodule.kinds.ranking.batches import LABELS, LISTS, RELEVANT, ListStore
 from keras_datamodule.kinds.ranking.layout import MASK
+from keras_datamodule.kinds.ranking.predictions import tasks_of
 
 _MOST_PADDING = 0.75
 _MOST_GRADES = 12
+_MOST_RANKS = 20
 
 
 class RankingReport(Report[ListStore]):
@@ -27,6 +31,7 @@ class RankingReport(Report[ListStore]):
             found["index of column 0"] = layout.first_index
         else:
             roles = {"query": layout.query, "weight": layout.weight, "id": layout.id}
+            roles["document_weight"] = layout.document_weight
             found |= {role: column for role, column in roles.items() if column}
         if layout.stacked:
             found["columns of the matrix"] = list(layout.features or ())
@@ -82,6 +87,47 @@ class RankingReport(Report[ListStore]):
                 panel, {s: parts[s][LABELS][chosen.values, index] for s, chosen in lists.items()}
             )
             panel.set(title="Labels", xlabel=name, ylabel="share of documents")
+
+    def draw_predictions(self, figure: Figure, frame: pl.DataFrame, **options: Any) -> None:
+        """For each output: how relevant the documents at each rank are, and the scores by label."""
+        if options:
+            raise TypeError(f"Ranked lists take no `{next(iter(options))}` for their picture.")
+        if not (tasks := tasks_of(frame)):
+            raise ValueError(
+                "Expected a frame from `kdm.predict(split=...)`, with `score`, `rank` and `truth`. "
+                f"Received the columns {frame.columns}."
+            )
+        figure.set_size_inches(10, 3.6 * len(tasks))
+        rows = figure.subplots(len(tasks), 2, squeeze=False)
+        for (left, right), task in zip(rows, tasks, strict=True):
+            rank = task.prediction.removesuffix("score") + "rank"
+            ranked = frame.filter(pl.col(rank).is_not_null(), pl.col(task.prediction).is_finite())
+            ranks, scores, truth = (
+                ranked[n].to_numpy() for n in (rank, task.prediction, task.truth)
+            )
+            if len(truth):
+                _labels_by_rank(left, ranks, truth)
+                _scores_by_label(right, scores, truth)
+            label = printable(task.truth)
+            left.set(title="Relevance by rank", xlabel=printable(rank), ylabel=f"mean {label}")
+            right.set(title="Scores by label", xlabel=label, ylabel=printable(task.prediction))
+
+
+def _labels_by_rank(panel: Any, ranks: np.ndarray, truth: np.ndarray) -> None:
+    shown = np.unique(ranks[ranks <= _MOST_RANKS])
+    panel.bar(shown, [truth[ranks == rank].mean() for rank in shown], color=SPLIT_COLORS["train"])
+    panel.axhline(truth.mean(), color="0.4", linestyle="--", label="all documents")
+    panel.set_xticks(shown)
+    panel.legend()
+
+
+def _scores_by_label(panel: Any, scores: np.ndarray, truth: np.ndarray) -> None:
+    if len(grades := np.unique(truth)) > _MOST_GRADES:
+        step = len(truth) // 5000 + 1
+        panel.plot(truth[::step], scores[::step], ".", color=SPLIT_COLORS["train"], alpha=0.5)
+        return
+    panel.boxplot([scores[truth == grade] for grade in grades], showfliers=False)
+    panel.set_xticks(range(1, len(grades) + 1), [f"{grade:g}" for grade in grades])
 
 
 def _shares(panel: Any, by_split: Mapping[str, np.ndarray]) -> None:
