@@ -11,6 +11,7 @@ from keras_datamodule.readers.files import access
 from keras_datamodule.readers.files.checksums import is_tfrecord
 from keras_datamodule.readers.files.decoding import marked_encoding
 from keras_datamodule.readers.files.sources import Source
+from keras_datamodule.readers.json_arrays import array_rows
 from keras_datamodule.readers.json_lines import read_json_lines
 from keras_datamodule.readers.matching import ColumnChoice
 from keras_datamodule.readers.memory.reader import read_data
@@ -25,13 +26,13 @@ _FORMATS = {
     "Parquet": rb"PAR1[\0-\x08\x0e-\x1f]",
     "xlsx": rb"PK\x03\x04",
     "JSON Lines": rb'\s*\{\s*("|\}|$)',
+    "JSON array": rb"\s*\[\s*(\{|\]\s*$)",
 }
 _REFUSED = {
     rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save it as .xlsx or CSV",
     rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed with bzip2, xz or zstd. Use gzip",
     rb"\x93NUMPY": 'a NumPy file. Pass np.load(path, mmap_mode="r") as the source',
     rb"ARROW1\0": "an Arrow file. Pass polars.scan_ipc(path) as the source",
-    rb"\s*\[\s*\{": "a JSON array. Write it as JSON Lines, one object on each line",
     rb"(?i)\s*<(!doctype|html|\?xml)": "HTML or XML. Check the download, or export it as CSV",
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the data with `git lfs pull`",
 }
@@ -73,6 +74,8 @@ def _read_files(
         yield from read_delimited(paths, source, reading, selection, hints)
     elif kind == "JSON Lines":
         yield from read_json_lines(paths, source, reading, selection)
+    elif kind == "JSON array":
+        yield from read_json_lines(paths, source, reading, selection, array_rows)
     else:
         read = read_parquet if kind == "Parquet" else read_workbook
         for path in paths:
@@ -97,5 +100,7 @@ def _format_of(head: bytes, path: str) -> str:
             raise DataError(f"{path}: this is {what}.")
     matching = (kind for kind, pattern in _FORMATS.items() if re.match(pattern, head))
     # The suffix is used only if the content matches no format, as when line 1 is damaged.
+    if access.unpacked_name(path).lower().endswith(".json") and head.lstrip().startswith(b"["):
+        return "JSON array"
     is_json = re.search(r"\.(jsonl|ndjson)(\.\w+)?$", path) and b'\n{"' in head
     return next(matching, "JSON Lines" if is_json else "delimited text")

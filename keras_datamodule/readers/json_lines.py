@@ -1,9 +1,10 @@
 """Reads JSON Lines: one object on each line. A key that a line lacks is a missing value."""
 
 import contextlib
+import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,20 +24,28 @@ _KEYS_TO_SUGGEST = 1000
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 
+def _line_rows(path: str, reading: Reading) -> Iterator[TextRows]:
+    return cut_rows(read_text(path, reading), path, reading.limits)
+
+
 def read_json_lines(
-    paths: Iterable[str], source: int, reading: Reading, selection: ColumnChoice
+    paths: Iterable[str],
+    source: int,
+    reading: Reading,
+    selection: ColumnChoice,
+    rows_of: Callable[[str, Reading], Iterator[TextRows]] = _line_rows,
 ) -> Iterator[Piece]:
-    """Yields the selected keys. Those of a nested object are named `outer.inner`."""
+    """Yields the selected keys. Those of a nested object are named `outer.inner`.
+
+    `rows_of` cuts a file into rows of one object each.
+    """
     paths = list(paths)
-    all_rows = (
-        _screened(rows, reading)
-        for path in paths
-        for rows in cut_rows(read_text(path, reading), path, reading.limits)
-    )
+    all_rows = (_screened(rows, reading) for path in paths for rows in rows_of(path, reading))
     keys: dict[str, None] = {}
     unused: dict[str, None] = {}  # Only for the message about a key that no line has.
-    for batch in batches(filter(len, all_rows), _BATCH_BYTES, TextRows.size):
-        where = f"{batch[0].path}, from line {batch[0].lines[0]}"
+    alike = itertools.groupby(filter(len, all_rows), lambda rows: rows.unit)
+    for batch in (b for _, run in alike for b in batches(run, _BATCH_BYTES, TextRows.size)):
+        where = f"{batch[0].path}, from {batch[0].unit} {batch[0].lines[0]}"
         parsed = _parse_quickly(batch, where, selection, unused)
         if parsed is None:
             records, batch = _load_each(batch, reading)
@@ -79,8 +88,7 @@ def _screened(rows: TextRows, reading: Reading) -> TextRows:
         bare = np.frombuffer(_STRING.sub(b"", rows.text[starts[row] : ends[row]]), np.uint8) | 0x20
         depths = np.cumsum((bare == ord("{")).astype(int) - (bare == ord("}")))
         if depths.max(initial=0) > limits.nesting:
-            where = f"{rows.path}, line {rows.lines[row]}"
-            raise limits.exceeded("nesting", where, "the value is nested too deeply")
+            raise limits.exceeded("nesting", rows.where(row), "the value is nested too deeply")
     blank = counts == 0
     for row in np.flatnonzero(blank):
         blank[row] = not rows.text[starts[row] : ends[row]].strip()
@@ -164,7 +172,11 @@ def _load_each(
                 continue
             bad[row] = True
             problem = f"{quote(text.decode())} is not a JSON object ({reason})."
-            reading.ledger.fault(rows.error(row, f"{problem} Write one whole object on each line."))
+            reading.ledger.fault(
+                rows.error(
+                    row, f"{problem} Write one whole object on each line, or an array of objects."
+                )
+            )
         sound.append(rows.without(bad))
     return records, sound
 

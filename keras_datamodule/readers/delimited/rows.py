@@ -34,12 +34,14 @@ class TextRows:
         text: Every row ends in LF.
         lines: The line on which each row starts, from 1.
         quoted: Whether quotes can hide a line end, as in CSV.
+        unit: What `lines` counts. The rows of a JSON array on a single line are "item"s.
     """
 
     path: str
     text: bytes
     lines: np.ndarray
     quoted: bool = True
+    unit: str = "line"
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -80,9 +82,13 @@ class TextRows:
         text = np.frombuffer(self.text, np.uint8)[keep].tobytes()
         return replace(self, text=text, lines=self.lines[~drop])
 
+    def where(self, row: int) -> str:
+        """Names a row: `sales.csv, line 812`."""
+        return f"{self.path}, {self.unit} {self.lines[row]}"
+
     def error(self, row: int, problem: str) -> DataError:
         """The error for a row. `problem` says what is wrong and how to mend it."""
-        return DataError(f"{self.path}, line {self.lines[row]}: {problem}")
+        return DataError(f"{self.where(row)}: {problem}")
 
     def decodable(self, ledger: Ledger) -> "TextRows":
         """Rejects the rows that have broken quotes or are not UTF-8."""
@@ -252,4 +258,4 @@ def _requote(text: bytes, separator: str, may_go_on: bool, may_span: bool) -> by
 
 def place(frame: pl.DataFrame, batch: Sequence[TextRows], source: int) -> Chunk:
     """Gives the rows that were parsed from `batch` their files and lines."""
-    return Chunk.across(frame, [(rows.path, rows.lines) for rows in batch], "line", source)
+    return Chunk.across(frame, [(rows.path, rows.lines) for rows in batch], batch[0].unit, source)

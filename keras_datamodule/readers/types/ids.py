@@ -1,5 +1,6 @@
 """Columns of ids: read as written, and given back in the type that joins to the source."""
 
+import re
 from collections.abc import Sequence
 
 import polars as pl
@@ -8,11 +9,13 @@ from keras_datamodule.readers.files.access import read_head
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.types.inference import ColumnType
 
+_TYPED = re.compile(rb"PAR1|\{|\s*\[\s*\{")
+
 
 def id_types(names: Sequence[str], sources: Sequence[Source]) -> dict[str, ColumnType]:
     """Ids in text files are kept as written. Other sources have types of their own."""
     first = sources[0].paths[:1]
-    if not first or read_head(first[0], 4).startswith((b"PAR1", b"{")):
+    if not first or _TYPED.match(read_head(first[0], 256)):
         return {}
     return dict.fromkeys(names, "id")
 
