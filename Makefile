@@ -38,6 +38,7 @@ $(OLDEST)/installed: pyproject.toml constraints-oldest.txt
 # Resume, what users have stored, and some readers, on the oldest versions and beside keras-hub.
 test-oldest: $(OLDEST)/installed
 	$(OLDEST)/bin/pytest -q -n 2 --dist loadfile -m "not slow" $(OLDEST_TESTS)
+	$(OLDEST)/bin/pytest -q tests/training/test_processes.py -k "two_replicas and jax_devices"
 
 lint: install
 	$(BIN)/ruff check .

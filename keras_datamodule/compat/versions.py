@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import keras
 
@@ -15,6 +16,21 @@ _IS_BEFORE_3_16 = tuple(map(int, keras.version().split(".")[:2])) < (3, 16)
 def count_data_shards(distribution: Any) -> int:
     """`distribution.num_data_shards`, which is new in Keras 3.16."""
     return min(distribution.num_model_replicas, distribution.num_processes)
+
+
+def laying_out_each_batch() -> contextlib.AbstractContextManager[Any]:
+    """On JAX, Keras 3.15 spreads every batch over the devices as it did the first.
+
+    A short eval batch, which each process holds whole, would then count once for each process.
+    """
+    if not _IS_BEFORE_3_16:
+        return contextlib.nullcontext()
+    from keras.src.backend.jax import trainer
+
+    def batches(iterator: Any, distribution: Any) -> Iterator[Any]:
+        return map(trainer._distribute_data, iterator.data_adapter.get_jax_iterator())
+
+    return mock.patch.object(trainer.JAXEpochIterator, "_get_distributed_iterator", batches)
 
 
 @contextlib.contextmanager

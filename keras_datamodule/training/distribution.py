@@ -133,12 +133,17 @@ class _MeshPlacement(Placement):
         super().__init__(shard, jax.process_index() == 0)
         self._sliced_rows: int | None = None
 
-    def _patches(self, model: keras.Model) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def _patches(self, model: keras.Model) -> Iterator[None]:
         def is_split(rows: int) -> bool:
             divides = self.shard.count == 1 and rows % self.shard.devices == 0
             return divides or rows == self._sliced_rows
 
-        return patches.own_sharding(self._distribution, model, is_split)
+        with (
+            patches.own_sharding(self._distribution, model, is_split),
+            versions.laying_out_each_batch(),
+        ):
+            yield
 
     def for_evaluation(self, core: Core, split: str) -> tf.data.Dataset:
         core = core.sharded(Shard())
