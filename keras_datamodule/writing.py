@@ -21,14 +21,15 @@ def replacing(path: str | os.PathLike[str], draft: str | None = None) -> Iterato
     """
     path, draft = paths.checked(path), draft or f".{uuid.uuid4().hex}.tmp"
     try:
-        tf.io.gfile.makedirs(folder := os.path.dirname(path) or ".")
+        files = paths.gfile(path)
+        files.makedirs(folder := os.path.dirname(path) or ".")
         if not paths.is_remote(path):
             with atomic_save(path, part_file=draft, overwrite_part=True) as file:
                 yield file
             return
         yield (content := io.BytesIO())  # A remote file can't seek, which an archive needs.
-        with tf.io.gfile.GFile(os.path.join(folder, draft), "wb") as remote:
+        with files.GFile(os.path.join(folder, draft), "wb") as remote:
             remote.write(content.getvalue())
-        tf.io.gfile.rename(os.path.join(folder, draft), path, overwrite=True)
+        files.rename(os.path.join(folder, draft), path, overwrite=True)
     except tf.errors.OpError as error:
         raise OSError(error.message) from error

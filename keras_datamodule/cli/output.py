@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
+from keras_datamodule import paths
 from keras_datamodule.errors import quote
 from keras_datamodule.writing import replacing
 
@@ -12,7 +13,8 @@ _FORMULA = r"^[\t\r]|^\s*[=+\-@]"
 
 
 def check_suffix(flag: str, path: str) -> None:
-    """Refuses a format that can't be written, before any work is done."""
+    """Refuses a format or a scheme that can't be written, before any work is done."""
+    paths.checked(path)
     if Path(path).suffix.lower() not in (*_SEPARATORS, ".parquet"):
         raise ValueError(f"--{flag}={path} must end in .csv, .tsv or .parquet.")
 

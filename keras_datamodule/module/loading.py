@@ -5,8 +5,6 @@ import os
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-import tensorflow as tf
-
 import keras_datamodule
 from keras_datamodule import paths
 from keras_datamodule.errors import DataError
@@ -59,10 +57,10 @@ def load(
 
 
 def _read(file: str) -> dict[str, Any]:
-    if not tf.io.gfile.exists(file):
+    if not paths.gfile(file).exists(file):
         raise FileNotFoundError(f"{file} doesn't exist. Pass the folder that `save` was given.")
     try:
-        with tf.io.gfile.GFile(file, "rb") as stream:
+        with paths.gfile(file).GFile(file, "rb") as stream:
             saved = json.loads(stream.read())
         version = saved["format_version"]
         if version <= FORMAT_VERSION:

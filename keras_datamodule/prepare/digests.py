@@ -6,6 +6,7 @@ Checkpoints hold these, so changing a result here strands them.
 import datetime
 import decimal
 import io
+import itertools
 import pickle
 import sys
 from collections.abc import Iterator
@@ -15,7 +16,9 @@ import numpy as np
 import polars as pl
 import xxhash
 
-from keras_datamodule.readers.files.sources import is_dataset
+from keras_datamodule.readers.files.sources import is_dataset, is_hugging_face
+from keras_datamodule.readers.memory.frames import to_frame
+from keras_datamodule.readers.memory.reader import arrow_batches
 
 PLAIN = {type(None), bool, int, float, complex, str, bytes}
 PLAIN |= {datetime.date, datetime.datetime, datetime.timedelta, decimal.Decimal}
@@ -50,6 +53,9 @@ def parts_of_data(data: Any) -> Iterator[Any] | None:
         return _pandas_parts(data, pandas)
     if pandas and isinstance(data, pandas.api.extensions.ExtensionArray):
         return _pandas_parts(pandas.Series(data), pandas)
+    if is_hugging_face(data):  # Its own fingerprint is random wherever a function can't be hashed.
+        frames = (to_frame(batch, "Dataset") for batch in arrow_batches(data, "Dataset"))
+        return itertools.chain([data.features.to_dict()], frames)
     kind = type(data)  # Asked instead of the object, which may make up any attribute.
     if kind.__module__.startswith("pyarrow") and hasattr(kind, "__array__"):
         return iter([pl.from_arrow(data)])

@@ -10,8 +10,9 @@ from keras_datamodule.errors import DataError, printable
 from keras_datamodule.kind import Kind
 from keras_datamodule.prepare.fingerprint import Fingerprint
 from keras_datamodule.prepare.recipe import Sources
-from keras_datamodule.readers.files.access import is_remote, same_file_key, stamp
+from keras_datamodule.readers.files.access import is_file, is_remote, same_file_key, stamp
 from keras_datamodule.readers.files.fingerprint import file_checksum
+from keras_datamodule.readers.files.saved_datasets import info_path
 from keras_datamodule.readers.files.sources import LineFiles, Source
 
 # Raise it when a fix changes the examples that some source gives. Caches then rebuild, and older
@@ -28,6 +29,8 @@ class Origin:
     def __init__(self, kind: Kind, sources: Sources) -> None:
         self.sources = sources
         self._files = {s: [p for one in own for p in kind.files(one)] for s, own in sources.items()}
+        for files in self._files.values():  # A saved dataset keeps its class names beside its data.
+            files += filter(is_file, filter(None, dict.fromkeys(map(info_path, files))))
         self.stamps = {path: _stamp(path) for paths in self._files.values() for path in paths}
         _warn_of_shared_files(sources)
 

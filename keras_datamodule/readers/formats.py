@@ -6,15 +6,17 @@ import re
 from collections.abc import Iterable, Iterator
 
 from keras_datamodule.errors import DataError
+from keras_datamodule.readers.arrow import read_arrow
 from keras_datamodule.readers.delimited.reader import Hints, read_delimited
 from keras_datamodule.readers.files import access
 from keras_datamodule.readers.files.checksums import is_tfrecord
 from keras_datamodule.readers.files.decoding import marked_encoding
+from keras_datamodule.readers.files.numpy_files import is_numpy
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.json_arrays import array_rows
 from keras_datamodule.readers.json_lines import read_json_lines
 from keras_datamodule.readers.matching import ColumnChoice
-from keras_datamodule.readers.memory.reader import read_data
+from keras_datamodule.readers.memory.reader import read_data, read_numpy
 from keras_datamodule.readers.parquet import read_parquet
 from keras_datamodule.readers.partitions import folder_columns, with_columns
 from keras_datamodule.readers.reading import Reading
@@ -24,18 +26,32 @@ from keras_datamodule.readers.types.cells import Piece
 _EMPTY = "empty"
 _FORMATS = {
     "Parquet": rb"PAR1[\0-\x08\x0e-\x1f]",
+    "Arrow": rb"ARROW1\0|\xff\xff\xff\xff",
     "xlsx": rb"PK\x03\x04",
     "JSON Lines": rb'\s*\{\s*("|\}|$)',
     "JSON array": rb"\s*\[\s*(\{|\]\s*$)",
 }
+_BY_FILE = {
+    "Parquet": read_parquet,
+    "Arrow": read_arrow,
+    "NumPy": read_numpy,
+    "xlsx": read_workbook,
+}
+_TABLE_SUFFIXES = (
+    *(".csv", ".tsv", ".psv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx"),
+    *(".arrow", ".arrows", ".feather", ".ipc", ".npy", ".npz"),
+)
 _REFUSED = {
     rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save it as .xlsx or CSV",
-    rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed with bzip2, xz or zstd. Use gzip",
-    rb"\x93NUMPY": 'a NumPy file. Pass np.load(path, mmap_mode="r") as the source',
-    rb"ARROW1\0": "an Arrow file. Pass polars.scan_ipc(path) as the source",
+    rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|\x1f\x8b\x08": "compressed twice. Unpack it once",
     rb"(?i)\s*<(!doctype|html|\?xml)": "HTML or XML. Check the download, or export it as CSV",
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the data with `git lfs pull`",
 }
+
+
+def is_named_as_table(path: str) -> bool:
+    """Whether a file's suffix is that of a table, for modules that also read plain text."""
+    return access.content_name(path).lower().endswith(_TABLE_SUFFIXES)
 
 
 def read_pieces(
@@ -77,9 +93,8 @@ def _read_files(
     elif kind == "JSON array":
         yield from read_json_lines(paths, source, reading, selection, array_rows)
     else:
-        read = read_parquet if kind == "Parquet" else read_workbook
         for path in paths:
-            yield from read(path, source, reading, selection)
+            yield from _BY_FILE[kind](path, source, reading, selection)
 
 
 def _is_empty(path: str, reading: Reading) -> bool:
@@ -93,6 +108,8 @@ def _format_of(head: bytes, path: str) -> str:
     """Names a table file's format by its first bytes, or says what else the file is."""
     if is_tfrecord(head):
         raise DataError(f"{path}: this is a TFRecord file, where a table is expected.")
+    if is_numpy(path, head):
+        return "NumPy"
     if encoding := marked_encoding(head):
         head = head.decode(encoding, "ignore").removeprefix("\ufeff").encode()
     for pattern, what in _REFUSED.items():
@@ -100,7 +117,7 @@ def _format_of(head: bytes, path: str) -> str:
             raise DataError(f"{path}: this is {what}.")
     matching = (kind for kind, pattern in _FORMATS.items() if re.match(pattern, head))
     # The suffix is used only if the content matches no format, as when line 1 is damaged.
-    if access.unpacked_name(path).lower().endswith(".json") and head.lstrip().startswith(b"["):
+    if access.content_name(path).lower().endswith(".json") and head.lstrip().startswith(b"["):
         return "JSON array"
     is_json = re.search(r"\.(jsonl|ndjson)(\.\w+)?$", path) and b'\n{"' in head
     return next(matching, "JSON Lines" if is_json else "delimited text")

@@ -1,14 +1,12 @@
 """Reads Parquet files, as pandas, Spark and others write them."""
 
-import os
-import tempfile
 from collections.abc import Iterator
 
 import polars as pl
 
-from keras_datamodule import progress
 from keras_datamodule.errors import DataError
-from keras_datamodule.readers.files import access
+from keras_datamodule.readers import columnar
+from keras_datamodule.readers.files.seeking import local_file
 from keras_datamodule.readers.matching import UNNAMED_INDEX, ColumnChoice
 from keras_datamodule.readers.memory.reader import lazy_frames, read_frames
 from keras_datamodule.readers.reading import Reading
@@ -21,25 +19,19 @@ def read_parquet(
     path: str, source: int, reading: Reading, selection: ColumnChoice
 ) -> Iterator[Piece]:
     """Yields the selected columns of one file."""
-    local = path
-    if access.is_remote(path) or access.compression_of(path):  # Polars needs to seek.
-        handle, local = tempfile.mkstemp(dir=reading.scratch)
-        with open(handle, "wb") as copy:
-            copy.writelines(access.read_blocks(path, reading.limits))
-    try:
-        lazy = _scan(os.path.abspath(local), reading, selection)
-        if lazy.collect_schema():  # Spark gives an empty part no columns, if it knows none.
-            yield from read_frames(lazy_frames(lazy, path, selection), path, "row", source)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        reason = str(error).splitlines()[0]
-        raise DataError(
-            f"{path}: the Parquet file is damaged ({reason}). Copy or write it again."
-        ) from error
-    finally:
-        if local == path:
-            progress.advance(access.file_size(path))
-        else:
-            os.remove(local)
+    with local_file(path, reading) as local:
+        try:
+            plain = pl.scan_parquet(local, glob=False, hive_partitioning=False)
+            if plain.collect_schema():  # Spark gives an empty part no columns, if it knows none.
+                columnar.check_size(plain, path, selection, reading.limits)
+                frames = lazy_frames(_scan(local, reading, selection), path, selection)
+                frames = columnar.bounded(frames, path, reading.limits)
+                yield from read_frames(frames, path, "row", source)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            reason = str(error).splitlines()[0]
+            raise DataError(
+                f"{path}: the Parquet file is damaged ({reason}). Copy or write it again."
+            ) from error
 
 
 def _scan(path: str, reading: Reading, selection: ColumnChoice) -> pl.LazyFrame:

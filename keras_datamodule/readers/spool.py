@@ -26,6 +26,7 @@ class Spool:
         self._kept: list[Chunk | str] = []
         self.schema = pl.Schema()  # Of the first chunk.
         self.rows = 0
+        self.class_names: dict[str, list[str]] = {}  # In order, where the source declares them.
         in_memory = 0
         for chunk in _join_small(chunks):
             if not self._kept:

@@ -8,6 +8,7 @@ import polars as pl
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.class_names import with_names
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.formats import read_pieces
 from keras_datamodule.readers.marks import Marks
@@ -58,11 +59,13 @@ def read_table(
         others: Whether to keep the remaining columns. One that isn't kept can hold anything.
         types: The type of any column. The rest are inferred from all the rows of all the sources.
     """
+    class_names: dict[str, list[str]] = {}
 
     def pieces(survey: Survey) -> Iterator[Piece]:
         selection = ColumnChoice(columns, optional, others, types, reading.limits)
         for source in sources:
-            yield from read_pieces(source, reading, selection, survey.hints)
+            for piece in read_pieces(source, reading, selection, survey.hints):
+                yield with_names(piece, types, class_names)
         if selection.unused:
             reading.ledger.detected["unused columns"] = list(selection.unused)
 
@@ -73,6 +76,7 @@ def read_table(
             f"{', '.join(map(str, sources))}: there are no rows of data. "
             + (f"All were skipped as bad, the first at {why}" if why else "Check the source.")
         )
+    table.chunks.class_names = class_names
     return table
 
 

@@ -19,6 +19,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_datamodule.errors import DataError
+from keras_datamodule.paths import gfile
 from keras_datamodule.writing import replacing
 
 FORMAT_VERSION = 2
@@ -56,14 +57,14 @@ def write(folder: str, checkpoint: Checkpoint) -> None:
         ) from error
     place = (checkpoint.epoch, checkpoint.step)
     for path in [path for at, path in _listing(folder) if at <= place][KEPT:]:
-        tf.io.gfile.remove(path)
+        gfile(path).remove(path)
 
 
 def read_latest(folder: str, before: tuple[int, int] | None = None) -> Checkpoint | None:
     """The newest checkpoint that is intact, or None if the folder has none at all."""
     paths = [path for at, path in _listing(folder) if before is None or at < before]
     for path in paths:
-        with _reaching(path), tf.io.gfile.GFile(path, "rb") as file:
+        with _reaching(path), gfile(path).GFile(path, "rb") as file:
             content = file.read()
         try:
             return _parse(path, content)
@@ -96,8 +97,8 @@ def _listing(folder: str) -> list[tuple[tuple[int, int], str]]:
     """Each checkpoint's (epoch, step) and path, newest first."""
     with _reaching(folder):
         # Made, not asked for: `isdir` says False on any error, which would begin the run again.
-        tf.io.gfile.makedirs(folder)
-        names = tf.io.gfile.listdir(folder)
+        gfile(folder).makedirs(folder)
+        names = gfile(folder).listdir(folder)
     matches = filter(None, map(_NAME.fullmatch, names))
     found = [((int(m[1]), int(m[2])), os.path.join(folder, m[0])) for m in matches]
     return sorted(found, reverse=True)

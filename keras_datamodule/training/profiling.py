@@ -3,20 +3,24 @@
 import functools
 import itertools
 import os
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_datamodule import paths
 from keras_datamodule.compat.patches import wrap_train_function
 from keras_datamodule.engine.tfdata import blocks
 from keras_datamodule.engine.tfdata.bridge import StoredFeed
 from keras_datamodule.errors import import_extra
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.core import Core
+from keras_datamodule.writing import replacing
 
 _FIGURES = ("examples_per_second", "batch_latency_ms", "step_ms", "data_wait_share")
 
@@ -40,7 +44,7 @@ class DataProfiler(keras.callbacks.Callback):
         super().__init__()
         if log_dir is not None:
             import_extra("tensorboard", "plot")
-        self.log_dir = log_dir
+        self.log_dir = None if log_dir is None else paths.checked(log_dir)
         self._steps: list[tuple[float, float, int]] = []  # Seconds waited, seconds in all, rows.
         self._waited, self._rows, self._last_end = 0.0, 0, 0.0
 
@@ -81,11 +85,7 @@ class DataProfiler(keras.callbacks.Callback):
         if logs is not None:
             logs.update(figures)
         if self.log_dir is not None:
-            writer = tf.summary.create_file_writer(os.fspath(self.log_dir))
-            with writer.as_default(step=epoch):
-                for name, value in figures.items():
-                    tf.summary.scalar(f"data/{name}", value)
-            writer.close()
+            _write_summaries(self.log_dir, figures, epoch)
 
     def _timing(self, batches: Iterator[Any]) -> Iterator[Any]:
         while True:
@@ -96,6 +96,19 @@ class DataProfiler(keras.callbacks.Callback):
                 return
             self._rows += _rows(batch)
             yield batch
+
+
+def _write_summaries(log_dir: str, figures: dict[str, float], epoch: int) -> None:
+    """Writes an event file locally and then moves it, as TensorFlow can't reach every path."""
+    with tempfile.TemporaryDirectory() as local:
+        writer = tf.summary.create_file_writer(local)
+        with writer.as_default(step=epoch):
+            for name, value in figures.items():
+                tf.summary.scalar(f"data/{name}", value)
+        writer.close()
+        for events in Path(local).iterdir():
+            with replacing(os.path.join(log_dir, events.name)) as file:
+                file.write(events.read_bytes())
 
 
 def profile_pipeline(data: DataModule, steps: int) -> dict[str, dict[str, float]]:

@@ -193,5 +193,6 @@ class TestWorkbooks:
             file = io.BytesIO()
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 archive.writestr(name, bytes(size))
+                archive.writestr("b.csv", b"")
             with pytest.raises(DataError, match=message):
                 table(file.getvalue(), limits=Limits(expansion=10))

@@ -3,7 +3,7 @@
 import os
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,8 +16,9 @@ from keras_datamodule import progress
 from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.errors import DataError, quote, suggest
 from keras_datamodule.kind.job import Job
+from keras_datamodule.readers.files import numpy_files
 from keras_datamodule.readers.files.access import file_size, is_file
-from keras_datamodule.readers.files.sources import Source, is_dataset
+from keras_datamodule.readers.files.sources import Source, is_dataset, is_rows
 
 BATCH_KEYS = ("x", "y", "weight")
 
@@ -91,11 +92,16 @@ def chunks_by_file(source: Source, job: Job) -> Iterator[tuple[str, Iterable[Any
     """Yields the name and the chunks of each file, or of the data in memory."""
     data = source.data
     if isinstance(data, dict) and "x" in data:
-        yield source.name, [data]
+        yield source.name, [numpy_files.with_arrays(data, job.reading)]
+    elif is_rows(data) and (job.read is None or "x" in data[0]):
+        yield source.name, [_as_chunk(data, source.name)]
     elif is_dataset(data):
         yield source.name, _dataset_chunks(data, source.name)
     elif isinstance(data, np.ndarray) and (job.read is None or job.split == "predict"):
         yield source.name, [{"x": data}]
+    elif job.read is None and source.files and all(map(numpy_files.is_numpy, source.files)):
+        yield from ((path, _numpy_chunks(path, job)) for path in source.files)
+        return
     elif job.read is None:
         raise DataError(
             f"{source}: DataModule doesn't know how to read this. Subclass it and override "
@@ -106,6 +112,28 @@ def chunks_by_file(source: Source, job: Job) -> Iterator[tuple[str, Iterable[Any
     for path in source.files:
         yield path, job.call_read(path, path)
         progress.advance(file_size(path) if is_file(path) else 0)
+
+
+def _numpy_chunks(path: str, job: Job) -> Iterator[Mapping[str, Any]]:
+    """An `.npy` file is `x`, and an `.npz` file names its arrays as a chunk does."""
+    loaded = numpy_files.load(path, job.reading)
+    yield loaded if isinstance(loaded, dict) else {"x": loaded}
+
+
+def _as_chunk(rows: Sequence[Any], name: str) -> dict[str, Any]:
+    """[{"x": 1, "y": 0}, {"x": 2, "y": 1}] -> {"x": [1, 2], "y": [0, 1]}."""
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, Mapping) or row.keys() != rows[0].keys():
+            found = list(row) if isinstance(row, Mapping) else type(row).__name__
+            raise DataError(
+                f"{name}, row {number}: expected the keys {list(rows[0])}, as in row 1. "
+                f"Received: {found}"
+            )
+    columns = {key: [row[key] for row in rows] for key in rows[0]}
+    return {
+        key: _as_chunk(values, name) if isinstance(values[0], Mapping) else values
+        for key, values in columns.items()
+    }
 
 
 def _dataset_chunks(dataset: tf.data.Dataset, name: str) -> Iterator[Mapping[str, Any]]:

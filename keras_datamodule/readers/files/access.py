@@ -1,4 +1,4 @@
-"""Finds and opens files: local ones directly, others through `tf.io.gfile`."""
+"""Finds and opens files: local ones directly, others through `tf.io.gfile` or fsspec."""
 
 import contextlib
 import glob
@@ -7,11 +7,12 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, cast
 
 from keras_datamodule import paths, progress
 from keras_datamodule.errors import DataError, NoSuchFileError
 from keras_datamodule.paths import gfile, is_remote
+from keras_datamodule.readers.files import packings, saved_datasets
 from keras_datamodule.readers.files.checksums import is_tfrecord
 from keras_datamodule.readers.limits import Limits
 
@@ -20,6 +21,7 @@ Compression = Literal["gzip", "zlib"] | None
 _BLOCK = 1 << 20
 _HEAD = 4096
 _RAM_DEPTH = 16
+_PACKED_SUFFIXES = (".gz", ".gzip", ".z", ".zz", ".zlib", ".zst", ".zstd", ".bz2", ".xz", ".zip")
 
 # What Spark, Excel and the system leave beside data. A glob may well mean `_2024.csv`, though.
 _BOOKKEEPING = re.compile(
@@ -38,7 +40,7 @@ class BrokenStreamError(DataError):
 def is_file(path: str) -> bool:
     """Whether `path` exists and is not a folder."""
     if is_remote(path):
-        return bool(gfile().exists(path) and not gfile().isdir(path))
+        return bool(gfile(path).exists(path) and not gfile(path).isdir(path))
     return os.path.isfile(path)
 
 
@@ -69,12 +71,14 @@ def _remote_glob(pattern: str) -> list[str]:
     """`gfile.glob` takes `**` for `*`, so each depth is asked for in turn."""
     head, found, tail = re.sub(r"/\*\*/?$", "/**/*", pattern).partition("/**/")
     if not found:
-        return gfile().glob(pattern)
+        return gfile(pattern).glob(pattern)
     matches = []
     for depth in itertools.count():
         level = head + "/*" * depth
         # In ram://, a file can lie in folders that were never made, and that no glob shows.
-        if not gfile().glob(f"{level}/*") and (depth > _RAM_DEPTH or not head.startswith("ram:")):
+        if not gfile(head).glob(f"{level}/*") and (
+            depth > _RAM_DEPTH or not head.startswith("ram:")
+        ):
             break
         matches += _remote_glob(f"{level}/{tail}")
     return matches
@@ -111,15 +115,15 @@ def same_file_key(path: str) -> Any:
 
 
 def _is_folder(path: str) -> bool:
-    return bool(gfile().isdir(path)) if is_remote(path) else os.path.isdir(path)
+    return bool(gfile(path).isdir(path)) if is_remote(path) else os.path.isdir(path)
 
 
 def _files_under(path: str) -> Iterator[str]:
     if not _is_folder(path):
         yield path
         return
-    for name in gfile().listdir(path) if is_remote(path) else os.listdir(path):
-        name = name.rstrip("/")
+    listed = gfile(path).listdir(path) if is_remote(path) else os.listdir(path)
+    for name in saved_datasets.data_names(path, [name.rstrip("/") for name in listed]):
         if not (name.startswith((".", "_", "~$")) or _OURS.fullmatch(name)):
             yield from _files_under(os.path.join(path, name))
 
@@ -127,12 +131,20 @@ def _files_under(path: str) -> Iterator[str]:
 def unpacked_name(path: str) -> str:
     """`path` without the suffix that compressing added to it."""
     stem, suffix = os.path.splitext(path)
-    return stem if suffix.lower() in (".gz", ".gzip", ".z", ".zz", ".zlib") else path
+    return stem if suffix.lower() in _PACKED_SUFFIXES else path
+
+
+def content_name(path: str) -> str:
+    """The name of what a file holds: "a.csv" for "a.csv.xz", or for a zip archive of "a.csv"."""
+    if path.lower().endswith(".zip") and is_file(path):
+        with open_raw(path) as file:
+            return packings.only_member(file) or unpacked_name(path)
+    return unpacked_name(path)
 
 
 def file_size(path: str) -> int:
     """The size on disk, in bytes."""
-    return int(gfile().stat(path).length) if is_remote(path) else os.path.getsize(path)
+    return int(gfile(path).stat(path).length) if is_remote(path) else os.path.getsize(path)
 
 
 def stamp(path: str) -> list[int]:
@@ -144,7 +156,7 @@ def stamp(path: str) -> list[int]:
     with open_raw(path) as file:
         checksum = zlib.crc32(file.read(64 << 10))
     if is_remote(path):
-        remote = gfile().stat(path)
+        remote = gfile(path).stat(path)
         return [remote.length, remote.mtime_nsec, checksum]
     local = os.stat(path)
     return [local.st_size, local.st_mtime_ns, local.st_ctime_ns, checksum]
@@ -155,17 +167,36 @@ def open_raw(path: str) -> BinaryIO:
     if is_remote(path):
         if not is_file(path):
             raise NoSuchFileError(f"{path}: no such file. Check the path.")
-        return gfile().GFile(path, "rb")
+        return gfile(path).GFile(path, "rb")
     try:
         return open(path, "rb")
     except OSError as error:
         raise DataError(f"{path}: can't be opened ({error.strerror}). Check the file.") from error
 
 
-def compression_of(path: str) -> Compression:
-    """Detects gzip and zlib by content."""
+def packing_of(path: str) -> str | None:
+    """Detects gzip, zlib, zstd, bzip2, xz and a zip archive of one file, by content."""
     with open_raw(path) as file:
-        return _detect(file.read(_HEAD))
+        head = file.read(_HEAD)
+        return _detect(head) or _other_packing(head, file)
+
+
+def compression_of(path: str) -> Compression:
+    """As `packing_of`, for a file that TensorFlow itself is to stream. Refuses what it can't."""
+    remedy = "Prepare the records instead of streaming them"
+    if paths.needs_fsspec(path):
+        raise DataError(f"{path}: TensorFlow can't stream from there. {remedy}, or copy them.")
+    if (packing := packing_of(path)) not in (None, "gzip", "zlib"):
+        raise DataError(f"{path}: TensorFlow can't stream {packing}. {remedy}, or use gzip.")
+    return cast(Compression, packing)
+
+
+def _other_packing(head: bytes, file: BinaryIO) -> str | None:
+    """One of those in `packings`. If there is none, the file is left just after `head`."""
+    packing = None if is_tfrecord(head) else packings.detect(head, file)
+    if not packing and file.tell() != len(head):
+        file.seek(len(head))
+    return packing
 
 
 def _detect(head: bytes) -> Compression:
@@ -190,12 +221,15 @@ def read_blocks(path: str, limits: Limits) -> Iterator[bytes]:
     """Yields a file's content, unpacked, about a megabyte at a time."""
     with open_raw(path) as file:
         head = file.read(_HEAD)
-        blocks = _raw_blocks(head, file)
-        if _detect(head) is None:
-            yield from blocks
+        if _detect(head):
+            blocks = _inflate(_raw_blocks(head, file), path)
+        elif packing := _other_packing(head, file):
+            blocks = _with_progress(_unpack(file, packing, path, _BLOCK), file)
+        else:
+            yield from _raw_blocks(head, file)
             return
         packed, unpacked = file_size(path), 0
-        for block in _inflate(blocks, path):
+        for block in blocks:
             unpacked += len(block)
             limits.check_expansion(path, packed, unpacked)
             yield block
@@ -205,13 +239,17 @@ def read_head(path: str, size: int = 64 << 10) -> bytes:
     """The start of a file's unpacked content, for telling formats apart."""
     with open_raw(path) as file:
         head = file.read(max(size, _HEAD))
-    if _detect(head[:_HEAD]) is None:
-        return head[:size]
-    unpacked = b""
-    with contextlib.suppress(BrokenStreamError):  # The file's reader will report it.
-        for block in _inflate(iter([head]), path):
-            if len(unpacked := unpacked + block) >= size:
-                break
+        if _detect(head[:_HEAD]):
+            blocks = _inflate(iter([head]), path)
+        elif packing := _other_packing(head, file):
+            blocks = _unpack(file, packing, path, size)
+        else:
+            return head[:size]
+        unpacked = b""
+        with contextlib.suppress(BrokenStreamError):  # The file's reader will report it.
+            for block in blocks:
+                if len(unpacked := unpacked + block) >= size:
+                    break
     return unpacked[:size]
 
 
@@ -221,6 +259,34 @@ def _raw_blocks(head: bytes, file: BinaryIO) -> Iterator[bytes]:
         progress.advance(len(block))
         yield block
         block = file.read(_BLOCK)
+
+
+def _with_progress(blocks: Iterator[bytes], file: BinaryIO) -> Iterator[bytes]:
+    done = 0
+    for block in blocks:
+        progress.advance(max(0, file.tell() - done))
+        done = max(done, file.tell())
+        yield block
+
+
+def _unpack(file: BinaryIO, packing: str, path: str, size: int) -> Iterator[bytes]:
+    """Yields blocks of `size` bytes, and what was unpacked before any damage."""
+    waiting, failure = bytearray(), None
+    try:
+        for piece in packings.unpack(file, packing):
+            waiting += piece
+            while len(waiting) >= size:
+                yield bytes(waiting[:size])
+                del waiting[:size]
+    except packings.FAILURES as error:
+        failure = error
+    if waiting:
+        yield bytes(waiting)
+    if failure:
+        what = "is cut short" if isinstance(failure, EOFError) else f"can't be unpacked ({failure})"
+        raise BrokenStreamError(
+            f"{path}: the compressed data {what}. Copy or write the file again."
+        ) from failure
 
 
 def _inflate(blocks: Iterator[bytes], path: str) -> Iterator[bytes]:

@@ -11,13 +11,19 @@ from keras_datamodule.readers.files.access import find_files, is_file, stamp
 
 _LONGEST_PATH = 4096
 _FILES_TO_OPEN = 1000
+# Of fsspec's schemes, those of storage. A setting such as "hf://a/model" must cause no request.
+_STORAGE = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "adl", "oss", "hdfs", "memory")
 
 
 def file_at(text: str) -> str | None:
     """The path of the readable file that `text` names, if it names one."""
     with contextlib.suppress(Exception):  # Each file system has errors of its own.
-        path = paths.checked(text)
-        if is_file(path) and (paths.is_remote(path) or os.access(path, os.R_OK)):
+        path = paths.spelled_out(text)
+        if (
+            _may_be_file(path)
+            and is_file(path)
+            and (paths.is_remote(path) or os.access(path, os.R_OK))
+        ):
             return path
     return None
 
@@ -27,8 +33,12 @@ def files_in(text: str) -> list[str]:
     fixed = text.partition("*")[0]  # "/", "." and ".*" are separators and patterns, not folders.
     if len(text) < _LONGEST_PATH and any(map(str.isalnum, fixed)) and not file_at(text):
         with contextlib.suppress(Exception):
-            return find_files(text)
+            return find_files(text) if _may_be_file(paths.spelled_out(text)) else []
     return []
+
+
+def _may_be_file(path: str) -> bool:
+    return path.partition("://")[0] in _STORAGE or not paths.needs_fsspec(path)
 
 
 def stamps(files: Iterable[str]) -> list[Any]:

@@ -1,6 +1,7 @@
 """What users pass as `train`, `eval`, `test` or `predict`, resolved to files or data."""
 
 import os
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -66,7 +67,7 @@ class Source:
     Attributes:
         name: What errors call it when there is no file to name: "train", or "train[1]".
         files: In reading order.
-        data: An array, a frame, a `tf.data.Dataset`, or a dict of columns and `LineFiles`.
+        data: An array, a frame, a dataset, a list of dicts, or a dict of columns and `LineFiles`.
         index: Its place in a mixture, for `Chunk.at`.
     """
 
@@ -102,13 +103,31 @@ def is_dataset(value: object) -> bool:
     return hasattr(value, "element_spec") and hasattr(value, "as_numpy_iterator")
 
 
+def is_rows(value: object) -> bool:
+    """Whether `value` is a list of dicts, one for each row."""
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
+
+
+def is_hugging_face(value: object, kind: str = "Dataset") -> bool:
+    """Whether `value` is of this class of the `datasets` library, without importing that."""
+    found = getattr(sys.modules.get("datasets"), kind, None)  # The user's may have that name too.
+    is_theirs = isinstance(found, type) and hasattr(found, "with_format")
+    return is_theirs and isinstance(value, found)  # type: ignore[arg-type]
+
+
 def check_source(name: str, source: Any) -> None:
     """Refuses what can't be a source. Touches no file."""
     is_data = isinstance(source, Mapping | pl.LazyFrame) or hasattr(source, "__array__")
+    if is_hugging_face(source, "DatasetDict"):
+        raise TypeError(
+            f"`{name}` is a DatasetDict. Pass one of its splits: {', '.join(map(quote, source))}."
+        )
+    is_data = is_data or is_rows(source) or is_hugging_face(source)
     if not (is_paths(source) or is_data or is_dataset(source)):
         raise TypeError(
             f"Expected `{name}` to be a path, a list of paths, an array, a frame, a dict of "
-            f"columns or a tf.data.Dataset. Received: {name}={quote(repr(source))}"
+            f"columns, a list of dicts, a Hugging Face Dataset or a tf.data.Dataset. "
+            f"Received: {name}={quote(repr(source))}"
         )
 
 
@@ -123,6 +142,12 @@ def _resolve(name: str, source: Any, index: int) -> Source:
     check_source(name, source)
     if is_paths(source):
         return Source(name, files=_once_each(name, _expand(name, source)), index=index)
+    for number, row in enumerate(source if is_rows(source) else (), 1):
+        if not isinstance(row, Mapping):
+            raise DataError(
+                f"{name}, row {number}: {quote(repr(row))} is not a dict, unlike the rows above. "
+                "Fix it, or leave it out."
+            )
     if isinstance(source, Mapping):
         source = {key: _resolve_column(name, key, column) for key, column in source.items()}
     return Source(name, data=source, index=index)

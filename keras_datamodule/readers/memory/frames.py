@@ -1,13 +1,14 @@
 """Data that is already in memory, as Polars frames: arrays, dicts, and other libraries' frames."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from keras_datamodule.errors import DataError, quote
+from keras_datamodule.readers.files.sources import is_rows
 from keras_datamodule.readers.matching import ColumnChoice, positional
 from keras_datamodule.readers.types.cells import holds_decimals
 
@@ -15,7 +16,7 @@ _FAILURES = (TypeError, ValueError, OverflowError, RuntimeError, pl.exceptions.P
 
 
 def to_frame(data: Any, name: str) -> pl.DataFrame:
-    """Converts an array, a dict of columns, or a pandas or Polars frame. Errors call it `name`.
+    """Converts an array, a dict of columns, a list of dicts or a frame. Errors call it `name`.
 
     The columns of a plain array are `column_0`, `column_1` and so on. A dict or a struct inside
     `data` gives columns named `outer.inner`.
@@ -72,7 +73,9 @@ def _simple_frame(given: list[pl.Series], name: str) -> pl.DataFrame:
 
 
 def _leaves(values: pl.Series) -> Iterator[pl.Series]:
-    if values.dtype == pl.Struct:
+    if isinstance(values.dtype, pl.BaseExtension):  # Such as Hugging Face's Array2D.
+        yield from _leaves(values.ext.storage())
+    elif values.dtype == pl.Struct:
         for inner in values.struct.unnest():
             yield from _leaves(inner.alias(f"{values.name}.{inner.name}"))
     else:
@@ -99,6 +102,8 @@ def _are_whole_decimals(values: pl.Series) -> bool:
 
 def _simple(dtype: Any, whole: Any = pl.Int64) -> Any:
     """The usual type for a rare one. Decimals with no places after the point become `whole`."""
+    if isinstance(dtype, pl.BaseExtension):
+        return dtype.ext_storage()
     if isinstance(dtype, pl.List):
         return pl.List(_simple(dtype.inner, whole))
     if isinstance(dtype, pl.Array):
@@ -113,6 +118,10 @@ def _simple(dtype: Any, whole: Any = pl.Int64) -> Any:
 def _columns(data: Any, name: str) -> Iterator[tuple[str, Any]]:
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
+    elif type(data).__module__.startswith("pyarrow") and hasattr(data, "column_names"):
+        data = from_arrow(data, name)
+    elif is_rows(data):
+        data = _transposed(data)
     if isinstance(data, pl.DataFrame):
         yield from normalize(data, name).to_dict().items()
     elif isinstance(data, pl.Series):
@@ -133,6 +142,26 @@ def _columns(data: Any, name: str) -> Iterator[tuple[str, Any]]:
             yield from ((positional(i), values) for i, values in enumerate(np.asanyarray(array).T))
         else:
             yield positional(0), array
+
+
+def from_arrow(table: Any, name: str) -> pl.DataFrame:
+    """Converts a pyarrow table or batch. Errors call it `name`."""
+    try:
+        return pl.DataFrame(table)
+    except (*_FAILURES, pl.exceptions.PanicException) as error:
+        reason = str(error).partition("\n")[0]
+        raise DataError(f"{name}: can't be read ({reason}). Cast or drop that column.") from error
+
+
+def _transposed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """[{"a": 1}, {"m": {"k": 2}}] -> {"a": [1, None], "m": {"k": [None, 2]}}."""
+    columns: dict[str, Any] = {}
+    for key in dict.fromkeys(key for row in rows for key in row):
+        values = [row.get(key) for row in rows]
+        kinds = set(map(type, values)) - {type(None)}
+        is_nested = kinds and all(issubclass(kind, Mapping) for kind in kinds)
+        columns[key] = _transposed([value or {} for value in values]) if is_nested else values
+    return columns
 
 
 def _pandas_columns(frame: Any) -> Iterator[tuple[str, Any]]:

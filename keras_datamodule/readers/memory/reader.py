@@ -1,17 +1,25 @@
 """Reads the sources that are not table files: data in memory, aligned line files, datasets."""
 
-from collections.abc import Iterator, Mapping
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from keras_datamodule.errors import DataError, quote
+from keras_datamodule.readers import class_names
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.files import numpy_files
 from keras_datamodule.readers.files.lines import read_lines
-from keras_datamodule.readers.files.sources import LineFiles, Source, is_dataset
+from keras_datamodule.readers.files.sources import LineFiles, Source, is_dataset, is_hugging_face
 from keras_datamodule.readers.matching import ColumnChoice, positional, select
-from keras_datamodule.readers.memory.frames import normalize, to_frame, to_frame_with_cells
+from keras_datamodule.readers.memory.frames import (
+    from_arrow,
+    normalize,
+    to_frame,
+    to_frame_with_cells,
+)
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.types.cells import Piece
 
@@ -21,6 +29,8 @@ _BATCH = 1024
 
 def read_data(source: Source, reading: Reading, selection: ColumnChoice) -> Iterator[Piece]:
     """Yields the selected columns of `source.data`."""
+    if isinstance(source.data, Mapping) and source.paths:
+        source = dataclasses.replace(source, data=numpy_files.with_arrays(source.data, reading))
     data, name = source.data, source.name
     if isinstance(data, Mapping) and source.paths:
         yield from _read_aligned(source, reading, selection)
@@ -30,12 +40,52 @@ def read_data(source: Source, reading: Reading, selection: ColumnChoice) -> Iter
         )
     elif isinstance(data, pl.LazyFrame):
         yield from read_frames(lazy_frames(data, name, selection), name, "row", source.index)
+    elif is_hugging_face(data):
+        classes = class_names.declared_in(data.features.to_dict())
+        frames = arrow_frames(arrow_batches(data, name), name, selection)
+        for piece in read_frames(frames, name, "row", source.index):
+            yield dataclasses.replace(piece, classes=classes)
     else:
         frame, cells = to_frame_with_cells(data, name, selection)
         for piece in read_frames(
             frame.iter_slices(_rows_per_chunk(frame)), name, "row", source.index
         ):
             yield Piece(piece.chunk, cells)
+
+
+def read_numpy(
+    path: str, source: int, reading: Reading, selection: ColumnChoice
+) -> Iterator[Piece]:
+    """Yields an `.npy` file as the array would be read, and an `.npz` file as a dict would."""
+    data = numpy_files.load(path, reading, selection.wants)
+    if isinstance(data, dict) or not data.ndim:
+        yield from read_data(Source(path, data=data, index=source), reading, selection)
+        return
+    rows = max(1, _CHUNK_BYTES // max(1, data[:1].nbytes))
+    for start in range(0, len(data), rows):
+        frame, cells = to_frame_with_cells(data[start : start + rows], path, selection)
+        yield Piece(Chunk.at(frame, path, "row", start + 1, source), cells)
+
+
+def arrow_batches(dataset: Any, name: str) -> Iterator[Any]:
+    """The rows of a Hugging Face `Dataset`, in the order that `shuffle` or `select` gave them."""
+    view = dataset.format
+    if view["type"] == "custom":
+        raise DataError(
+            f"{name}: the dataset has a transform, which would be passed over. Apply it with "
+            "`map`, or remove it with `with_format(None)`."
+        )
+    columns = None if view["output_all_columns"] else view["columns"]
+    return dataset.with_format("arrow", columns=columns).iter(_BATCH)
+
+
+def arrow_frames(
+    batches: Iterable[Any], name: str, selection: ColumnChoice
+) -> Iterator[pl.DataFrame]:
+    """The selected columns of pyarrow's batches."""
+    for batch in batches:
+        frame = normalize(from_arrow(batch, name), name)
+        yield select(frame, selection.match(frame.columns, name))
 
 
 def read_frames(

@@ -68,9 +68,14 @@ def _check_archive(content: bytes, path: str, limits: Limits) -> None:
         sheets = [member for member in members if member.filename.startswith("xl/worksheets/")]
         heads = [archive.open(sheet).read(4096) for sheet in sheets]
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-        raise DataError(f"{path}: the workbook is damaged ({error}). Save it again.") from error
+        raise DataError(
+            f"{path}: the workbook or archive is damaged ({error}). Save it again."
+        ) from error
     if not any(member.filename.startswith("xl/") for member in members):
-        raise DataError(f"{path}: this is a zip archive, and no .xlsx workbook. Unpack it.")
+        raise DataError(
+            f"{path}: this is a zip archive of several files, and no .xlsx workbook. "
+            "Unpack it, and pass the files that you want."
+        )
     limits.check_expansion(path, len(content), sum(member.file_size for member in members))
     for letters, rows in _LAST_CELL.findall(b"".join(heads)):
         columns = sum((letter - 64) * 26**i for i, letter in enumerate(reversed(letters)))

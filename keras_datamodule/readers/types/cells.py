@@ -1,8 +1,8 @@
 """What the text of a cell means: a missing value, a truth value, or a number in some notation."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -41,12 +41,14 @@ class Piece:
         separator: The file's separator. It hints at the decimal mark: ";" often goes with ",".
         localized: Whether numbers may follow a country's custom, so that "1.234" could be 1234.
             In a workbook, in JSON or in memory it is always a fraction.
+        classes: For each column of class ids that has names, those names in order of id.
     """
 
     chunk: Chunk
     cells: Collection[str] = ()
     separator: str | None = None
     localized: bool = False
+    classes: Mapping[str, list[str]] = field(default_factory=dict)
 
 
 def kind_of(cell: str) -> str | None:

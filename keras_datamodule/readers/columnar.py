@@ -1,0 +1,39 @@
+"""Holds Parquet and Arrow files, which compress their own columns, to the limit on expansion."""
+
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+from keras_datamodule.readers.files.access import file_size
+from keras_datamodule.readers.limits import Limits
+from keras_datamodule.readers.matching import ColumnChoice
+
+# A cell counts as the least that it takes in a CSV: a digit and a separator. By its eight bytes
+# in memory, a sound table that is mostly zeros would be refused.
+_CELL_BYTES = 2
+
+
+def check_size(lazy: pl.LazyFrame, path: str, selection: ColumnChoice, limits: Limits) -> None:
+    """Refuses a file by its number of rows, which is known before any is unpacked."""
+    columns = max(1, sum(map(selection.wants, lazy.collect_schema())))
+    rows = lazy.select(pl.len()).collect().item()
+    limits.check_expansion(path, file_size(path), _CELL_BYTES * columns * rows)
+
+
+def bounded(frames: Iterable[pl.DataFrame], path: str, limits: Limits) -> Iterator[pl.DataFrame]:
+    """Passes the frames on until they hold too much. Long strings and lists show only here."""
+    packed, unpacked = file_size(path), 0
+    for frame in frames:
+        unpacked += sum(map(_size, frame))
+        limits.check_expansion(path, packed, unpacked)
+        yield frame
+
+
+def _size(values: pl.Series) -> int:
+    if values.dtype in (pl.String, pl.Binary):
+        return len(values) + int(values.cast(pl.Binary).bin.size().cast(pl.Int64).sum())
+    if isinstance(values.dtype, pl.List | pl.Array):
+        return _size(values.explode(empty_as_null=True))
+    if isinstance(values.dtype, pl.Struct):
+        return sum(map(_size, values.struct.unnest()))
+    return _CELL_BYTES * len(values)
