@@ -88,7 +88,7 @@ def _screened(rows: TextRows, reading: Reading) -> TextRows:
         bare = np.frombuffer(_STRING.sub(b"", rows.text[starts[row] : ends[row]]), np.uint8) | 0x20
         depths = np.cumsum((bare == ord("{")).astype(int) - (bare == ord("}")))
         if depths.max(initial=0) > limits.nesting:
-            raise limits.exceeded("nesting", rows.where(row), "the value is nested too deeply")
+            raise limits.exceeded("nesting", rows.where(int(row)), "the value is nested too deeply")
     blank = counts == 0
     for row in np.flatnonzero(blank):
         blank[row] = not rows.text[starts[row] : ends[row]].strip()

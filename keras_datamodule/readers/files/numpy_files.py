@@ -2,6 +2,7 @@
 
 import contextlib
 import tokenize
+import zipfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -39,7 +40,7 @@ def load(
             if file.read(len(_NPY)) == _NPY:
                 return np.asarray(np.load(local, mmap_mode="r", allow_pickle=False))
             archive = stack.enter_context(np.lib.npyio.NpzFile(file, allow_pickle=False))
-            size = sum(member.file_size for member in archive.zip.infolist())  # type: ignore[union-attr]
+            size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
             reading.limits.check_expansion(path, access.file_size(path), size)
             return {name: archive[name] if wants(name) else None for name in archive}
         except DataError:
