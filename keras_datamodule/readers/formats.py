@@ -117,7 +117,9 @@ def _format_of(head: bytes, path: str) -> str:
             raise DataError(f"{path}: this is {what}.")
     matching = (kind for kind, pattern in _FORMATS.items() if re.match(pattern, head))
     # The suffix is used only if the content matches no format, as when line 1 is damaged.
-    if access.content_name(path).lower().endswith(".json") and head.lstrip().startswith(b"["):
-        return "JSON array"
+    if access.content_name(path).lower().endswith(".json") and re.match(
+        rb"\s*(\[|//|/\*|```)", head
+    ):
+        return "JSON array"  # Its reader refuses a comment, which would pass for a CSV's header.
     is_json = re.search(r"\.(jsonl|ndjson)(\.\w+)?$", path) and b'\n{"' in head
     return next(matching, "JSON Lines" if is_json else "delimited text")

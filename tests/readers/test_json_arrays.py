@@ -51,3 +51,10 @@ def test_the_limit_on_lines_bounds_an_item(table):
     assert len(table(json.dumps([{"a": 1}] * 50), limits=limits).lines) == 50
     with pytest.raises(DataError, match="item 2: .*line_bytes="):
         table(json.dumps([{"a": "x"}, {"a": "x" * 20}]), limits=limits)
+
+
+@pytest.mark.parametrize("above", ["// exported today", "```json"])
+def test_a_line_above_the_array_is_refused(table, tmp_path, above):
+    (tmp_path / "a.json").write_text(above + '\n[\n{"a": 1}\n]')
+    with pytest.raises(DataError, match="a.json, line 1, character 1: the JSON array is broken"):
+        table(tmp_path / "a.json")

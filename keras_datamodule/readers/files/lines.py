@@ -14,6 +14,7 @@ from keras_datamodule.errors import DataError, quote
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files import decoding
 from keras_datamodule.readers.files.access import BrokenStreamError
+from keras_datamodule.readers.files.numpy_files import is_numpy
 from keras_datamodule.readers.files.unpacking import read_blocks
 from keras_datamodule.readers.reading import Reading
 
@@ -35,6 +36,8 @@ def read_lines(
 
 def ends_its_last_line(path: str, reading: Reading) -> bool:
     """Whether the file's last character is a line end, which `read_lines` doesn't tell."""
+    if is_numpy(path):  # It stands in for a line file, and its strings are whole rows.
+        return True
     tail = b""
     with contextlib.suppress(BrokenStreamError):  # `read_lines` reports it.
         for block in read_blocks(path, reading.limits):
