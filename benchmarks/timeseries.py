@@ -1,5 +1,6 @@
 """Shuffled forecasting windows against the usual ways of making them."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -55,6 +56,57 @@ def speed(bench: Bench) -> Iterator[Row]:
     for name, (target, _, variants) in baselines.items():
         best = max(rates[f"{name} {index}"] for index in range(len(variants)))
         yield Row(workload, name, rates["ours"], best, target, preparation, windows)
+    yield _labelled(bench, steps)
+    yield _scaled_per_window(bench, steps)
+
+
+def _labelled(bench: Bench, steps: np.ndarray) -> Row:
+    labels = np.arange(len(steps)) // 500 % 5
+    table = pl.DataFrame(steps).with_columns(label=labels)
+    data = kdm.WindowDataModule(table, window=WINDOW, label="label", batch_size=BATCH)
+    theirs = keras.utils.timeseries_dataset_from_array(
+        steps, labels[WINDOW - 1 :], WINDOW, batch_size=BATCH, shuffle=True, seed=0
+    )
+
+    def check(x: np.ndarray, y: np.ndarray) -> None:
+        starts = x[:, 0, 0].astype(np.int64)
+        np.testing.assert_array_equal(x, steps[starts[:, None] + np.arange(WINDOW)])
+        np.testing.assert_array_equal(y, labels[starts + WINDOW - 1])
+
+    workload = f"Labelled windows: {len(steps):,} x {COLUMNS}, {WINDOW} steps, batch {BATCH}"
+    return _against_keras(bench, workload, data, theirs.repeat(), check)
+
+
+def _scaled_per_window(bench: Bench, steps: np.ndarray) -> Row:
+    shape = {"window": WINDOW, "horizon": HORIZON, "batch_size": BATCH}
+    data = kdm.TimeSeriesDataModule(steps, scale_per_window=True, **shape)
+
+    def standardize(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        mean, variance = tf.nn.moments(x, axes=[1], keepdims=True)
+        return (x - mean) * tf.math.rsqrt(variance), (y - mean) * tf.math.rsqrt(variance)
+
+    def check(x: np.ndarray, y: np.ndarray) -> None:
+        counted = (np.arange(SPAN) - np.arange(WINDOW).mean()) / np.arange(WINDOW).std()
+        first = np.concatenate([x, y], axis=1)[:, :, 0]  # The column that counts steps.
+        np.testing.assert_allclose(first, np.tile(counted, (BATCH, 1)), atol=0.02)
+        np.testing.assert_allclose(x.std(axis=1), 1, atol=0.001)
+
+    theirs = _keras_utility(steps).map(standardize, num_parallel_calls=tf.data.AUTOTUNE)
+    workload = f"Windows scaled one by one: {len(steps):,} x {COLUMNS}, {WINDOW} in, {HORIZON} out"
+    return _against_keras(bench, workload, data, theirs, check)
+
+
+def _against_keras(
+    bench: Bench, workload: str, data: Any, theirs: tf.data.Dataset, check: Callable[..., None]
+) -> Row:
+    preparation, windows = seconds(data.prepare), data.num_examples()
+    ours, theirs = data.train_dataset(), theirs.prefetch(tf.data.AUTOTUNE)
+    for batches in (ours, theirs):
+        check(*map(np.asarray, next(iter(batches))))
+    sample = Sample(theirs, bench.size(200, 2), BATCH)
+    rates = bench.race({"ours": lambda: drain(ours, windows), "theirs": sample})
+    against = "`timeseries_dataset_from_array`"
+    return Row(workload, against, rates["ours"], rates["theirs"], 30, preparation, windows)
 
 
 def _check(batch: Any, steps: np.ndarray) -> None:
@@ -130,11 +182,18 @@ def scale(bench: Bench) -> Iterator[Figure]:
         yield Figure(f"Preparing a CSV of {rows:,} rows in {series:,} series", f"{taken:.1f} s")
 
     steps = np.random.default_rng(0).random((bench.size(1_000_000, 6000), COLUMNS), np.float32)
-    for window in (48, 480, 4800):
-        data = kdm.TimeSeriesDataModule(steps, window=window, horizon=HORIZON).prepare()
+    table = pl.DataFrame(steps).with_columns(label=np.arange(len(steps)) // 500 % 5)
+    forecasts = functools.partial(kdm.TimeSeriesDataModule, steps, horizon=HORIZON)
+    modules = {
+        "windows": forecasts,
+        "windows, each scaled by itself,": functools.partial(forecasts, scale_per_window=True),
+        "labelled windows": functools.partial(kdm.WindowDataModule, table, label="label"),
+    }
+    for (name, module), window in itertools.product(modules.items(), (48, 480, 4800)):
+        data = module(window=window).prepare()
         with PeakMemory() as memory:
             drain(data.train_dataset().take(bench.size(2000, 2)), 0)
-        yield Figure(f"Memory to read windows of {window:,} steps", f"{memory.megabytes:.0f} MB")
+        yield Figure(f"Memory to read {name} of {window:,} steps", f"{memory.megabytes:.0f} MB")
 
 
 def _frame(first: int, rows: int, length: int, columns: int) -> pl.DataFrame:

@@ -61,6 +61,35 @@ def dlinear(
     return _compiled(data, inputs, outputs, schedule)
 
 
+def seasonal_mlp(
+    data: TimeSeriesDataModule,
+    *,
+    season: int = 24,
+    units: int = 256,
+    learning_rate: float = 0.001,
+    decay_epochs: int = 10,
+) -> keras.Model:
+    """Repeats the last season, corrected by a perceptron. It minimises the absolute error.
+
+    Args:
+        data: A module whose `x` is one array, best with `scale_per_window`.
+        season: The steps of one season. At most the window.
+        units: The width of the two hidden layers.
+        learning_rate: Adam's at first.
+        decay_epochs: The learning rate falls to a hundredth over so many epochs.
+    """
+    if season > data.window:
+        raise ValueError(f"Expected `season` to be at most window={data.window}, not {season}.")
+    inputs, horizon, targets = data.keras_inputs(), data.horizon or 1, len(data.channels["y"])
+    repeated = ops.tile(inputs[:, -season:, :targets], [1, -(-horizon // season), 1])[:, :horizon]
+    hidden = layers.Dense(units, "relu")(layers.Dense(units, "relu")(layers.Flatten()(inputs)))
+    correction = layers.Dense(horizon * targets, kernel_initializer="zeros")(hidden)
+    outputs = repeated + layers.Reshape((horizon, targets))(correction)
+    steps = decay_epochs * (data.steps_per_epoch or 1)
+    schedule = keras.optimizers.schedules.CosineDecay(learning_rate, steps, alpha=0.01)
+    return _compiled(data, inputs, outputs, schedule, "mae")
+
+
 def _along_time(series: keras.KerasTensor, horizon: int, initializer: str) -> keras.KerasTensor:
     """`[batch, window, targets]` to `[batch, horizon, targets]`. Targets share the weights."""
     by_target = layers.Permute((2, 1))(series)
@@ -68,8 +97,12 @@ def _along_time(series: keras.KerasTensor, horizon: int, initializer: str) -> ke
 
 
 def _compiled(
-    data: TimeSeriesDataModule, inputs: object, outputs: keras.KerasTensor, learning_rate: object
+    data: TimeSeriesDataModule,
+    inputs: object,
+    outputs: keras.KerasTensor,
+    learning_rate: object,
+    loss: str = "mse",
 ) -> keras.Model:
     model = keras.Model(inputs, outputs if data.horizon else outputs[:, 0])
-    model.compile(keras.optimizers.Adam(learning_rate), "mse", weighted_metrics=["mae"])
+    model.compile(keras.optimizers.Adam(learning_rate), loss, weighted_metrics=["mae"])
     return model

@@ -27,3 +27,17 @@ def write(folder: Path) -> dict[str, Any]:
     folder.mkdir(parents=True, exist_ok=True)
     pl.concat(frames).write_csv(path, datetime_format="%Y-%m-%d %H:%M")
     return {"train": str(path), "time": "time", "series": "site"}
+
+
+def write_wide(folder: Path) -> dict[str, Any]:
+    """Writes the same series as M4 has them: a row for each, and 48 more steps in a test file."""
+    long = pl.read_csv(write(folder)["train"])
+    loads = long["load"].to_numpy().reshape(len(_SITES), _HOURS)
+    arguments = {}
+    for split, values in {"train": loads[:, :-48], "test": loads[:, -48:]}.items():
+        steps = pl.DataFrame(
+            values, [f"V{2 + step}" for step in range(values.shape[1])], orient="row"
+        )
+        arguments[split] = str(folder / f"synthetic_wide_{split}.csv")
+        steps.insert_column(0, pl.Series("V1", list(_SITES))).write_csv(arguments[split])
+    return arguments

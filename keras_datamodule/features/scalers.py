@@ -10,6 +10,8 @@ from keras_datamodule.engine.arrays import offsets_of
 
 METHODS = ("standard", "minmax", "robust", "log1p")
 
+Method = str | tuple[str | None, ...]  # One for all columns, or one for each.
+
 _QUARTILES = (0.25, 0.5, 0.75)
 _SAMPLE_CELLS = 8 << 20  # Quartiles are exact up to this many values, and of a sample beyond.
 _SAMPLE_ROWS = 1024  # The sample's bound never falls below this, however wide the table.
@@ -21,11 +23,12 @@ class Scaler:
     """`(values - center) / spread`, or `sign(values) * log(1 + |values|)` for "log1p".
 
     Attributes:
+        method: One of `METHODS`, or a tuple with one for each column. None leaves a column alone.
         center: `[columns]`, or `[groups, columns]` when each group has its own.
         spread: The same shape. It is 1 where the column is constant.
     """
 
-    method: str
+    method: Method
     center: np.ndarray
     spread: np.ndarray
 
@@ -35,7 +38,7 @@ class Scaler:
         if self.method == "log1p":
             return np.sign(values) * np.log1p(np.abs(values))
         center, spread = self._of(groups, values.ndim)
-        return (values - center) / spread
+        return self._logs(np.log1p, (values - center) / spread)
 
     def invert(self, values: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
         """Undoes `apply`."""
@@ -43,11 +46,22 @@ class Scaler:
         if self.method == "log1p":
             return np.sign(values) * np.expm1(np.abs(values))
         center, spread = self._of(groups, values.ndim)
-        return values * spread + center
+        return self._logs(np.expm1, values * spread + center)
+
+    def _logs(self, function: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """Applies the function, in place, to those columns that have "log1p" to themselves."""
+        if not isinstance(self.method, str):
+            columns = [index for index, method in enumerate(self.method) if method == "log1p"]
+            own = values[..., columns]
+            values[..., columns] = np.sign(own) * function(np.abs(own))
+        return values
 
     def select(self, columns: Any) -> "Scaler":
         """The scaler of some columns, given as a slice or a list of positions."""
-        return Scaler(self.method, self.center[..., columns], self.spread[..., columns])
+        method = self.method
+        if not isinstance(method, str):
+            method = tuple(np.array(method, object)[columns])
+        return Scaler(method, self.center[..., columns], self.spread[..., columns])
 
     def state(self) -> dict[str, Any]:
         """JSON that `from_state` turns back into exactly this scaler."""
@@ -58,7 +72,8 @@ class Scaler:
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         """Rebuilds a scaler from its `state()`."""
         center, spread = (np.array(state[key], np.float64) for key in ("center", "spread"))
-        return cls(state["method"], center, spread)
+        method = state["method"]
+        return cls(method if isinstance(method, str) else tuple(method), center, spread)
 
     def _of(self, groups: np.ndarray | None, rank: int) -> tuple[np.ndarray, np.ndarray]:
         if self.center.ndim == 1:

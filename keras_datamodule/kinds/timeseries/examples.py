@@ -19,40 +19,69 @@ def target_spans(panel: Panel, split: str) -> Intervals:
 
 def windows_of(panel: Panel, split: str) -> Windows:
     """The windows that the split holds."""
-    shape = panel.layout.shape
+    shape = panel.layout.shape_of(split)
     return find_windows(shape, panel.firsts, target_spans(panel, split), panel.excluded())
 
 
 def split_examples(panel: Panel, split: str) -> Examples:
     """The split's windows, for the engine."""
-    spans, series = target_spans(panel, split), len(panel.firsts)
-    possible = find_windows(panel.layout.shape, panel.firsts, spans)
+    spans = target_spans(panel, split)
+    possible = find_windows(panel.layout.shape_of(split), panel.firsts, spans)
     if not len(possible):
         raise _too_short(panel, split, spans)
     if not len(windows := windows_of(panel, split)):
-        raise _all_missing(panel, split, len(possible))
+        raise all_missing(panel, split, len(possible))
     notes: dict[str, object] = {"windows left out for missing data": len(possible) - len(windows)}
-    if len(short := np.flatnonzero(possible.per_series(series) == 0)):
-        notes["series too short for a window"] = len(short)
-        notes["among them"] = "; ".join(filter(None, map(panel.keys.name, short[:_NAMED])))
+    notes |= too_short(panel, possible)
+    if split != "train":
+        notes |= _never_scored(panel, split, spans, possible)
     if panel.layout.weighted:
-        notes |= _filled(panel, spans)
+        notes |= filled(panel, spans)
         if not _has_targets(panel, spans):
             notes["windows, none with a real target, so the loss means nothing"] = len(windows)
-    sources = None
-    if len(panel.part.info["units"]) > 1:
-        counts = np.bincount(panel.keys.sources, windows.per_series(series))
-        sources = tuple(counts.astype(np.int64).tolist())
     return Examples(
         range(len(windows)),
         lambda selection: panel.gather(windows.positions(selection.ids)),
-        sources=sources,
+        sources=by_source(panel, windows),
         weight_rank=1 if panel.layout.squeeze else 2,
         notes=notes,
     )
 
 
-def _filled(panel: Panel, spans: Intervals) -> dict[str, int]:
+def by_source(panel: Panel, windows: Windows) -> tuple[int, ...] | None:
+    """How many of the windows each source of a mixture has."""
+    if len(panel.part.info["units"]) == 1:
+        return None
+    counts = np.bincount(panel.keys.sources, windows.per_series(len(panel.firsts)))
+    return tuple(counts.astype(np.int64).tolist())
+
+
+def too_short(
+    panel: Panel, possible: Windows, among: np.ndarray | bool = True
+) -> dict[str, object]:
+    """Counts and names the series that have no window."""
+    if not len(short := np.flatnonzero((possible.per_series(len(panel.firsts)) == 0) & among)):
+        return {}
+    return {"series too short for a window": len(short), "among them": named(panel, short)}
+
+
+def named(panel: Panel, series: np.ndarray) -> str:
+    """The keys of the first few of these series."""
+    return "; ".join(filter(None, map(panel.keys.name, series[:_NAMED])))
+
+
+def _never_scored(panel: Panel, split: str, spans: Intervals, possible: Windows) -> dict[str, int]:
+    """Counts the steps of the span that are no window's target, whatever data is missing."""
+    shape, counts = panel.layout.shape_of(split), np.diff(possible.offsets)
+    scored = ((counts - 1) * min(shape.stride, shape.horizon) + shape.horizon).sum()
+    remedies = ["continues=True"] * (not panel.part.info["holds_out"])
+    remedies += ["eval_stride=1"] * (shape.stride > 1)
+    remedy = f" (to score more, pass {' and '.join(remedies)})" * bool(remedies)
+    return {f"targets never scored{remedy}": int((spans.stops - spans.starts).sum() - scored)}
+
+
+def filled(panel: Panel, spans: Intervals) -> dict[str, int]:
+    """Counts what missing="fill" has filled in these spans."""
     starts, stops = panel.grid.rows_before(spans.starts), panel.grid.rows_before(spans.stops)
     counts = {"absent steps filled": int((spans.stops - spans.starts - (stops - starts)).sum())}
     if panel.part.info["missing"] & ~Missing.HISTORY:
@@ -76,9 +105,21 @@ def _count_within(rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np
 def _too_short(panel: Panel, split: str, spans: Intervals) -> DataError:
     shape = panel.layout.shape
     parts = f"window={shape.window}" + f" + lead={shape.lead}" * bool(shape.lead)
-    need = f"{shape.span:,} steps ({parts} + {shape.horizon} to forecast)"
+    parts = f"a lag of {shape.reach} + " * bool(shape.reach) + parts
+    need = f"{shape.span + shape.reach:,} steps ({parts} + {shape.horizon} to forecast)"
     longest = int((spans.stops - panel.firsts).max())
     held = int((spans.stops - spans.starts).max())
+    if panel.part.info.get("continues") and held < shape.horizon:
+        return DataError(
+            f"The {split} split has no windows: each has {shape.horizon:,} targets, and the "
+            f"longest series of `{split}` has {held:,} steps. Shorten `horizon`."
+        )
+    if shape.span <= longest < shape.span + shape.reach:
+        return DataError(
+            f"The {split} split has no windows: each needs {need}, and the longest series has "
+            f"{longest:,}. Shorten `lags` to at most {longest - shape.span:,}"
+            f"{', or pass continues=True' * (not panel.part.info['holds_out'])}."
+        )
     if longest >= shape.span or (
         split != "train" and held < shape.horizon and panel.part.info["holds_out"]
     ):
@@ -91,8 +132,8 @@ def _too_short(panel: Panel, split: str, spans: Intervals) -> DataError:
         return DataError(
             f"The {split} split has no windows: each needs {need}, and the longest series has "
             f"{longest:,}. A source of its own takes no inputs from train. If it follows train in "
-            f"time, join the two and pass `{split}_start` or `{split}_size`; otherwise shorten "
-            "`window` or `horizon`."
+            f"time, pass continues=True, or join the two and pass `{split}_start` or "
+            f"`{split}_size`; otherwise shorten `window` or `horizon`."
         )
     is_cut = (spans.stops < panel.bounds[:, 3]).any()
     return DataError(
@@ -102,7 +143,8 @@ def _too_short(panel: Panel, split: str, spans: Intervals) -> DataError:
     )
 
 
-def _all_missing(panel: Panel, split: str, possible: int) -> DataError:
+def all_missing(panel: Panel, split: str, possible: int) -> DataError:
+    """The error for a split whose windows are all left out."""
     if panel.layout.weighted:
         return DataError(
             f"The {split} split has no windows: all {possible:,} begin before some column has had "

@@ -9,9 +9,12 @@ from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.engine.plan.examples import Examples, Selection
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.kind.frames import by_label
+from keras_datamodule.kind.request import Extras
+from keras_datamodule.kinds.timeseries.examples import named
 from keras_datamodule.kinds.timeseries.panel import Missing, Panel, Stretch
 
 _BLOCK_STEPS = 1 << 18
+_NO_EXTRAS = Extras()
 
 
 def latest_examples(panel: Panel) -> Examples:
@@ -30,47 +33,74 @@ def latest_examples(panel: Panel) -> Examples:
             filled += int(horizon.lacks(Missing.FUTURE).sum())
 
     def gather(selection: Selection) -> Batch:
-        return Batch(panel.inputs(*_latest(panel, order[selection.ids])))
+        return Batch(panel.inputs(*_latest(panel, order[selection.ids]))[0])
 
     order = panel.keys.input_order()
-    notes = {
+    notes: dict[str, object] = {
         "steps of the latest windows filled from the past": filled,
         "series shorter than the window, padded with their first row": int(
             np.count_nonzero(padded)
         ),
     }
+    lengths = panel.bounds[:, 3] - panel.firsts
+    notes["series too short for the lags, padded with their first row"] = int(
+        np.count_nonzero((lengths >= shape.window) & (lengths < shape.window + shape.reach))
+    )
+    lasts = panel.times.instants[panel.grid.locate(np.maximum(panel.bounds[:, 3] - 1, 0))[0]]
+    if panel.has_times and len(early := order[(lasts < lasts.max())[order]]):
+        notes["series whose forecast starts earlier than the others'"] = len(early)
+        notes["among them"] = named(panel, early)
     return Examples(range(len(order)), gather, notes=notes)
 
 
-def forecast_frame(panel: Panel, outputs: Any) -> pl.DataFrame:
+def forecast_frame(panel: Panel, outputs: Any, extras: Extras = _NO_EXTRAS) -> pl.DataFrame:
     """A row for each series and step: its key, its time and the targets in original units."""
-    roles, horizon = panel.learnt.roles, panel.layout.shape.horizon
-    order = panel.keys.input_order()
-    series = np.repeat(order, horizon)
-    columns = [panel.keys.frame[name][series] for name in roles.series]
-    if len(panel.part.info["units"]) > 1:
-        columns.insert(0, pl.Series("source", panel.keys.sources[series]))
-    time = roles.time[0] if len(roles.time) == 1 else "time" if roles.time else "step"
-    columns.append(panel.format.column(time, _latest(panel, order)[1].times().instants))
+    order, horizon = panel.keys.input_order(), panel.layout.shape.horizon
+    times = _latest(panel, order)[1]
+    places = panel.key_columns(np.repeat(order, horizon))
+    places.append(panel.format.column(panel.time_name, times.times().instants))
+    values = as_forecasts(outputs, horizon, len(panel.learnt.roles.targets))
+    return frame_of(panel, places, by_target(panel, values, times.starts, order, extras))
 
-    values = as_forecasts(outputs, horizon, len(roles.targets))
-    values = panel.unscale(values, order, slice(len(roles.targets))).astype(np.float64)
-    forecasts = [
-        pl.Series(name if values.shape[2] == 1 else f"{name}_{k}", values[:, :, k, index].ravel())
-        for index, name in enumerate(roles.targets)
-        for k in range(values.shape[2])
-    ]
-    taken = {*roles.series, *(column.name for column in forecasts)}
-    for index, column in enumerate(columns):  # Our own names give way to the user's.
-        if column.name in taken and column.name not in roles.series:
-            columns[index] = column.alias(f"_{column.name}")
-    return pl.DataFrame([*columns, *forecasts])
+
+def by_target(
+    panel: Panel, values: np.ndarray, starts: np.ndarray, series: np.ndarray | None, extras: Extras
+) -> dict[str, list[pl.Series]]:
+    """The columns of each target, in original units, from what `as_forecasts` gave."""
+    count = values.shape[2]
+    if extras.quantiles and count != len(extras.quantiles):
+        raise ValueError(
+            f"Expected the last axis of the model's output to hold the {len(extras.quantiles)} "
+            f"`quantiles`. Received: {count} number(s) for each step and target."
+        )
+    values, columns = panel.original(values, starts, series), {}
+    for index, name in enumerate(panel.learnt.roles.targets):
+        numbered = [name] if count == 1 else [f"{name}_{k}" for k in range(count)]
+        names = enumerate(extras.quantile_columns(name) or numbered)
+        columns[name] = [pl.Series(own, values[:, :, k, index].ravel()) for k, own in names]
+    return columns
+
+
+def frame_of(
+    panel: Panel, places: list[pl.Series], columns: dict[str, list[pl.Series]]
+) -> pl.DataFrame:
+    """Puts the columns that say where a row is before the others. A user's names come first."""
+    values = [column for own in columns.values() for column in own]
+    keys = panel.learnt.roles.series
+    first = int(len(panel.part.info["units"]) > 1)  # Where the keys begin, after `source`.
+    taken, renamed = {*keys, *(column.name for column in values)}, []
+    for index, column in enumerate(places):
+        if column.name in taken and not first <= index < first + len(keys):
+            column = column.alias(f"_{column.name}")
+        taken.add(column.name)
+        renamed.append(column)
+    return pl.DataFrame([*renamed, *values])
 
 
 def as_forecasts(outputs: Any, horizon: int, targets: int) -> np.ndarray:
     """A model's output as `[windows, horizon, values per target, targets]`."""
-    if len(named := by_label(outputs, ())) == 1:
-        [outputs] = named.values()
+    if len(labelled := by_label(outputs, ())) == 1:
+        [outputs] = labelled.values()
     shape = outputs.shape[1:] if isinstance(outputs, np.ndarray) else None
     if shape is not None:
         sizes, wanted = ([n for n in dims if n != 1] for dims in (shape, (horizon, targets)))

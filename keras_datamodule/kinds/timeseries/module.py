@@ -1,8 +1,8 @@
 """`TimeSeriesDataModule`: its arguments, and what it offers beside the batches."""
 
 import datetime
-from collections.abc import Sequence
-from typing import Any, Literal, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, Unpack
 
 import numpy as np
 import numpy.typing as npt
@@ -16,19 +16,22 @@ from keras_datamodule.kind import Kind
 from keras_datamodule.kind.pictures import Figure
 from keras_datamodule.kinds.timeseries import pictures
 from keras_datamodule.kinds.timeseries.calendar import check_calendar
-from keras_datamodule.kinds.timeseries.frequency import ROWS, check_freq
+from keras_datamodule.kinds.timeseries.held_out import EARLIER
 from keras_datamodule.kinds.timeseries.kind import ForecastKind
 from keras_datamodule.kinds.timeseries.panel import BatchForm, Panel
-from keras_datamodule.kinds.timeseries.preparation import Settings
-from keras_datamodule.kinds.timeseries.roles import SeriesRoles
-from keras_datamodule.kinds.timeseries.splits import Cuts
+from keras_datamodule.kinds.timeseries.roles import TO_CLASSIFY, SeriesRoles
+from keras_datamodule.kinds.timeseries.settings import (
+    Columns,
+    Moment,
+    Scale,
+    Settings,
+    refuse_times_as_sizes,
+)
 from keras_datamodule.kinds.timeseries.windows import Shape
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.tabular import TableModule, TableModuleOptions
-from keras_datamodule.readers.dates.times import check_options
-
-Columns = str | Sequence[str] | None
-Moment = str | int | float | datetime.date | np.datetime64 | None
+from keras_datamodule.prepare.stored import Stored
+from keras_datamodule.readers.files.sources import Mixture
 
 
 class TimeSeriesDataModule(TableModule):
@@ -51,21 +54,29 @@ class TimeSeriesDataModule(TableModule):
         future: Covariates that are known in advance. To predict, give rows for the steps to
             forecast, with the targets left empty.
         static: Covariates that don't change within a series.
+        layout: "wide" is a row for each series and a column for each step. The target is `value`.
+        continues: Whether `eval` and `test` go on where the source before them ends, and take their
+            inputs from it.
         stride: The steps from one window to the next.
+        eval_stride: The same for eval and test, counted back from the newest window.
+        lags: More channels of `"past"`: each target, so many steps earlier.
         lead: The steps skipped between the input and the first target.
-        scale: "standard", "minmax" or "robust", fitted on the training spans only.
+        scale: "standard", "minmax", "robust" or "log1p", or a dict of those by column. It is
+            fitted on the training spans only.
+        scale_per_window: Whether each window's targets are standardised by its own inputs.
         scale_per_series: Whether each series is scaled by itself; by `scale`, or else "standard".
         freq: The step, such as "15min", "D", "B" or "M", if it isn't to be inferred; or "rows" if
             rows are consecutive whatever their times.
         missing: For absent steps and empty cells. "skip" leaves out the windows that touch one.
             "fill" repeats the last value, and adds sample weights that are 0 for a missing target.
             "error" refuses them.
+        fill_value: Under "fill", what an absent step of a column really was, as `{"sales": 0}`.
         duplicates: For rows with the same series and step: "error", "first", "last" or "mean".
         calendar: Features of the time, such as "hour" and "day_of_week", to add to `"future"`.
             True chooses those that suit the step.
         eval_start: The first target time of eval, instead of `eval_size`, which counts steps.
         test_start: Likewise, for test.
-        end: Rows of `train` from this time on are unused.
+        end: Rows of `train` from this time on are unused, but for their `future` columns.
         as_dict: Whether `x` is a dict even when it has only `"past"`.
         **options: Those of every module, such as `eval_size` and `batch_size`, and those of
             tables, such as `time_format` and `timezone`.
@@ -90,12 +101,18 @@ class TimeSeriesDataModule(TableModule):
         past: Columns = None,
         future: Columns = None,
         static: Columns = None,
+        layout: Literal["long", "wide"] = "long",
+        continues: bool = False,
         stride: int = 1,
+        eval_stride: int | None = None,
+        lags: int | Sequence[int] | None = None,
         lead: int = 0,
-        scale: Literal["standard", "minmax", "robust"] | None = None,
+        scale: Scale = None,
         scale_per_series: bool = False,
+        scale_per_window: bool = False,
         freq: str | int | float | datetime.timedelta | None = None,
         missing: Literal["skip", "fill", "error"] = "skip",
+        fill_value: Mapping[str, float] | None = None,
         duplicates: Literal["error", "first", "last", "mean"] = "error",
         calendar: bool | Columns = None,
         eval_start: Moment = None,
@@ -104,56 +121,70 @@ class TimeSeriesDataModule(TableModule):
         as_dict: bool = False,
         **options: Unpack[TableModuleOptions],
     ) -> None:
-        for split in ("eval", "test"):
-            size = options.get(f"{split}_size")
-            if isinstance(size, str | datetime.date | np.datetime64):
-                what = f"a number of steps or a share; a time goes in `{split}_start`"
-                raise ValueError(checks.expected(f"{split}_size", what, size))
+        refuse_times_as_sizes(options)
         super().__init__(train, **options)
         self.window = checks.integer("window", window)
         self.horizon = checks.optional_integer("horizon", horizon)
         self.stride = checks.integer("stride", stride)
         self.lead = checks.integer("lead", lead, 0)
-        checks.choice("missing", missing, ("skip", "fill", "error"))
-        checks.choice("scale", scale, (None, "standard", "minmax", "robust"))
-        checks.flag("scale_per_series", scale_per_series)
+        listed = _lags(lags)
         form = BatchForm(
-            Shape(self.window, self.horizon or 1, self.lead, self.stride),
+            Shape(self.window, self.horizon or 1, self.lead, self.stride, max(listed, default=0)),
             squeeze=horizon is None,
             weighted=missing == "fill",
             as_dict=checks.flag("as_dict", as_dict),
+            eval_stride=checks.optional_integer("eval_stride", eval_stride),
+            lags=listed,
+            per_window=checks.flag("scale_per_window", scale_per_window),
         )
         columns = {"time": time, "series": series, "targets": targets}
         columns |= {"past": past, "future": future, "static": static}
-        starts = _moment("eval_start", eval_start), _moment("test_start", test_start)
-        settings = Settings(
-            SeriesRoles(**{role: checks.names(role, names) for role, names in columns.items()}),
-            Cuts(self.eval_size, self.test_size, *starts),
-            freq=check_freq(freq),
-            end=_moment("end", end),
-            duplicates=checks.choice("duplicates", duplicates, ("error", "first", "last", "mean")),
-            refuse_missing=missing == "error",
+        roles = SeriesRoles(**{role: checks.names(role, names) for role, names in columns.items()})
+        if targets is not None and not roles.targets:
+            raise ValueError(f"A forecast needs `targets`, and the list is empty. {TO_CLASSIFY}")
+        settings = Settings.checked(
+            Core(self),
+            roles,
+            {"eval_start": eval_start, "test_start": test_start, "end": end},
+            freq=freq,
+            duplicates=duplicates,
+            missing=missing,
+            fill_value=fill_value,
             calendar=check_calendar(calendar),
-            scale=scale or ("standard" if scale_per_series else None),
-            scale_per_series=scale_per_series,
+            scale="standard" if scale is None and scale_per_series else scale,
+            scale_per_series=checks.flag("scale_per_series", scale_per_series),
+            is_wide=checks.choice("layout", layout, ("long", "wide")) == "wide",
+            continues=checks.flag("continues", continues),
         )
-        check_options(Core(self).held.table_options)
         _check_combinations(Core(self), settings)
         self.__kind = ForecastKind(settings, form)
 
     def make_kind(self) -> Kind:
         return self.__kind
 
+    def prepare(self) -> Self:
+        super().prepare()
+        if isinstance(stored := Core(self).held.prepared, Stored):
+            # MASE looks back over the sources before the one that it scores.
+            parts = [stored.parts[split] for split in stored.ledgers]
+            for index, part in enumerate(parts[1:], start=1):
+                part[EARLIER] = parts[:index]
+        return self
+
     @property
     def channels(self) -> dict[str, list[str]]:
         """The names along the last axis of "past", "future", "static" and "y"."""
-        return Core(self).state().channels()
+        return Core(self).state().channels(self.__kind.form.lags)
 
     @property
     def vocab_sizes(self) -> dict[str, int]:
         """For each channel of category ids, the `input_dim` of an `Embedding`."""
         vocabularies = Core(self).state().vocabularies
         return {name: FIRST_VALUE + len(ids) for name, ids in vocabularies.items()}
+
+    def vocabulary(self, name: str) -> list[str]:
+        """A channel's categories by id: "" for a missing one, "[UNK]", then the rest."""
+        return Core(self).state().vocabulary(name)
 
     def inverse_transform(self, values: npt.ArrayLike, series: Any = None) -> np.ndarray:
         """Turns scaled targets, `[..., targets]`, back into their original units.
@@ -163,6 +194,11 @@ class TimeSeriesDataModule(TableModule):
             series: With `scale_per_series`, the key of the training series that the values belong
                 to; a tuple, if the key has several columns.
         """
+        if self.__kind.form.per_window:
+            raise ValueError(
+                "With `scale_per_window` each window has its own scale, which the values alone "
+                "don't tell. `kdm.predict` gives forecasts in original units."
+            )
         state = Core(self).state()
         values, scaler = np.asarray(values, np.float64), state.target_scaler(series)
         count = len(state.roles.targets)
@@ -189,22 +225,20 @@ class TimeSeriesDataModule(TableModule):
 
 
 def _check_combinations(core: Core, settings: Settings) -> None:
-    for split in ("eval", "test"):
-        has_start = getattr(settings.cuts, f"{split}_start") is not None
-        if has_start and (core.has_source(split) or getattr(settings.cuts, f"{split}_size")):
-            other = split if core.has_source(split) else f"{split}_size"
-            raise ValueError(f"Pass `{split}_start` or `{other}`, not both.")
-    if not settings.roles.time and settings.calendar:
-        raise ValueError("`calendar` needs `time`, the column that holds the dates.")
-    if not settings.roles.time and settings.freq not in (None, ROWS, 1):
-        raise ValueError("`freq` needs `time`. Without it, rows are consecutive steps.")
+    for role in ("time", "targets", "past", "future") if settings.is_wide else ():
+        if getattr(settings.roles, role) not in ((), ("value",) * (role == "targets")):
+            raise ValueError(
+                f'layout="wide" takes no `{role}`: its columns are `series`, `static` and steps.'
+            )
+    if settings.continues and isinstance(core.held.sources["train"], Mixture):
+        raise ValueError("`continues` needs one `train` to go on from, and a Mixture has several.")
     if core.module.class_weight is not None:
         raise ValueError("`class_weight` is for class labels, and a forecast has none.")
 
 
-def _moment(name: str, value: Any) -> Any:
-    if value is None or isinstance(value, str | datetime.date | np.datetime64):
-        return value
-    if not checks.is_number(value):
-        raise TypeError(checks.expected(name, 'a time such as "2024-01-31", or a number', value))
-    return value.item() if isinstance(value, np.generic) else value
+def _lags(lags: Any) -> tuple[int, ...]:
+    listed = [] if lags is None else lags if np.ndim(lags) else [lags]
+    found = tuple(checks.integer("lags", lag) for lag in listed)
+    if len(set(found)) < len(found):
+        raise ValueError(checks.expected("lags", "distinct numbers of steps", lags))
+    return found

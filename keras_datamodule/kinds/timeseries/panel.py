@@ -2,10 +2,12 @@
 
 import enum
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from keras_datamodule.engine.arrays import Batch, take_runs
 from keras_datamodule.engine.store.columns import Part
@@ -14,10 +16,13 @@ from keras_datamodule.kinds.timeseries.calendar import calendar_features
 from keras_datamodule.kinds.timeseries.grid import Grid
 from keras_datamodule.kinds.timeseries.keys import Keys
 from keras_datamodule.kinds.timeseries.state import SeriesState
+from keras_datamodule.kinds.timeseries.window_scaling import WindowScale, standardize
 from keras_datamodule.kinds.timeseries.windows import Intervals, Shape
 from keras_datamodule.readers.dates.times import TimeFormat, Times
 
 _LONGEST_FILL = 1000  # Windows that lie wholly in a gap of more steps than this are left out.
+_BLOCK_CELLS = 1 << 20
+_DECIMALS = 7
 
 
 class Missing(enum.IntEnum):
@@ -36,12 +41,22 @@ class BatchForm:
     Attributes:
         squeeze: Whether `y` is the next step alone, without an axis for the horizon.
         weighted: Whether missing targets get weight 0, rather than their windows being left out.
+        per_window: Whether each window's targets are standardised by its inputs.
     """
 
     shape: Shape
     squeeze: bool
     weighted: bool
     as_dict: bool
+    eval_stride: int | None = None
+    lags: tuple[int, ...] = ()
+    per_window: bool = False
+
+    def shape_of(self, split: str) -> Shape:
+        """The shape, with that split's stride."""
+        if split in ("eval", "test") and self.eval_stride:
+            return replace(self.shape, stride=self.eval_stride, from_newest=True)
+        return self.shape
 
 
 class Panel:
@@ -58,7 +73,8 @@ class Panel:
         self.firsts = np.ascontiguousarray(self.bounds[:, 0])
         self.format = TimeFormat(**part.info["time_format"])
         self.times = Times(part["instants"], part.get("offsets"))
-        self.last_rows = np.append(self.grid.locate(self.firsts[1:])[0], self.grid.rows[-1]) - 1
+        self.first_rows = self.grid.locate(self.firsts)[0]
+        self.last_rows = np.append(self.first_rows[1:], self.grid.rows[-1]) - 1
 
     @functools.cached_property
     def keys(self) -> Keys:
@@ -69,42 +85,123 @@ class Panel:
         """The series that each position belongs to."""
         return np.searchsorted(self.firsts, positions, side="right") - 1
 
+    @property
+    def has_times(self) -> bool:
+        """Whether the source gave times, as opposed to steps that are only counted."""
+        return bool(self.learnt.roles.time) and not self.part.info.get("is_counted")
+
+    @property
+    def time_name(self) -> str:
+        """What the column of times is called in a frame of predictions."""
+        time = self.learnt.roles.time
+        return time[0] if len(time) == 1 else "time" if time else "step"
+
+    def key_columns(self, series: np.ndarray) -> list[pl.Series]:
+        """The columns that name these series in a frame of predictions."""
+        columns = [self.keys.frame[name][series] for name in self.learnt.roles.series]
+        if len(self.part.info["units"]) > 1:
+            columns.insert(0, pl.Series("source", self.keys.sources[series]))
+        return columns
+
+    def positions_at(self, instants: np.ndarray) -> np.ndarray:
+        """The position of each series' first row from its own one of `instants` on."""
+        is_early = self.times.instants < np.repeat(instants, self.last_rows + 1 - self.first_rows)
+        counts = np.add.reduceat(is_early, self.first_rows, dtype=np.int64)
+        return self.grid.position_of(self.first_rows + counts)
+
+    def blocks(self, windows: int) -> Iterator[slice]:
+        """Cuts so many windows into as many at a time as take a few megabytes."""
+        step = _BLOCK_CELLS // (self.layout.shape.span * self.part["past"].shape[1]) + 1
+        return (slice(start, start + step) for start in range(0, windows, step))
+
+    def in_long_gaps(self) -> Intervals:
+        """The windows that lie wholly in a gap too long to fill."""
+        gaps = self.grid.gaps()
+        long = gaps.stops - gaps.starts > _LONGEST_FILL
+        return Intervals(gaps.starts[long], gaps.stops[long]).holding(self.layout.shape.span)
+
     def excluded(self) -> Intervals:
         """The windows that missing data rules out."""
-        shape, gaps = self.layout.shape, self.grid.gaps()
+        shape, gaps, lags = self.layout.shape, self.grid.gaps(), self.layout.lags
         if self.layout.weighted:
-            long = gaps.stops - gaps.starts > _LONGEST_FILL
-            empty = Intervals(gaps.starts[long], gaps.stops[long]).holding(shape.span)
-            return Intervals.union(empty, self._lacking(Missing.HISTORY))
-        inputs = Intervals.union(
-            gaps, self._lacking(Missing.TARGET | Missing.PAST | Missing.FUTURE)
-        )
-        targets = Intervals.union(gaps, self._lacking(Missing.TARGET | Missing.FUTURE))
-        return Intervals.union(
-            inputs.touched_by(0, shape.window), targets.touched_by(shape.offset, shape.horizon)
-        )
+            early = self.lacking(Missing.HISTORY)
+            return Intervals.union(self.in_long_gaps(), early, early.touched_by(-shape.reach, 1))
+
+        def touching(bits: int, offset: int, length: int) -> Intervals:
+            return Intervals.union(gaps, self.lacking(bits)).touched_by(offset, length)
+
+        parts = [touching(Missing.TARGET | Missing.PAST | Missing.FUTURE, 0, shape.window)]
+        parts += [touching(Missing.TARGET, -lag, shape.window) for lag in lags]
+        if shape.horizon:
+            parts.append(touching(Missing.TARGET | Missing.FUTURE, shape.offset, shape.horizon))
+        return Intervals.union(*parts)
 
     def gather(self, starts: np.ndarray) -> Batch:
         """The windows that start at these positions."""
         shape, layout = self.layout.shape, self.layout
-        targets = self.part["past"][:, : len(self.learnt.roles.targets)]
-        inputs = self.stretch(starts, 0, shape.window)
         outputs = self.stretch(starts, shape.offset, shape.horizon)
-        y, weights = outputs.take(targets), None
+        x, scale = self.inputs(self.stretch(starts, 0, shape.window), outputs)
+        y, weights = outputs.take(self._targets), None
+        if scale:
+            y = scale.apply(y)
         if layout.weighted:
             weights = (~outputs.lacks(Missing.TARGET)).astype(np.float32)
         if layout.squeeze:
             y, weights = y[:, 0], None if weights is None else weights[:, 0]
-        return Batch(self.inputs(inputs, outputs), y, weights)
+        return Batch(x, y, weights)
 
-    def inputs(self, window: "Stretch", horizon: "Stretch") -> Any:
-        """`x`, for the steps of some windows and of their horizons."""
-        x = {"past": window.take(self.part["past"])}
+    def inputs(self, window: "Stretch", horizon: "Stretch") -> tuple[Any, WindowScale | None]:
+        """`x`, for the steps of some windows and of their horizons, and each window's own scale."""
+        past, scale = window.take(self.part["past"]), None
+        if self.layout.per_window:
+            scale = standardize(past[:, :, : self._targets.shape[1]])
+        if self.layout.lags:
+            lagged = (
+                self.stretch(window.starts, -lag, window.length, window.owners).take(self._targets)
+                for lag in self.layout.lags
+            )
+            past = np.concatenate([past, *(map(scale.apply, lagged) if scale else lagged)], axis=2)
+        x = {"past": past}
         if "future" in self.part:
             x["future"] = np.concatenate([window.future(), horizon.future()], axis=1)
         if "static" in self.part:
             x["static"] = self.part["static"][window.series]
-        return x if len(x) > 1 or self.layout.as_dict else x["past"]
+        return x if len(x) > 1 or self.layout.as_dict else x["past"], scale
+
+    def original(
+        self, values: np.ndarray, starts: np.ndarray, series: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Undoes every scaling of `[windows, ..., targets]`. The rest is as for `stretch`."""
+        window = self.stretch(starts, 0, self.layout.shape.window, series)
+        if self.layout.per_window:  # Gathered as `inputs` does, so that it rounds alike.
+            past = window.take(self.part["past"])
+            values = standardize(past[:, :, : self._targets.shape[1]]).invert(values)
+        return self.unscale(values, window.series, slice(self._targets.shape[1])).astype(np.float64)
+
+    def targets(self, rows: np.ndarray, series: np.ndarray) -> np.ndarray:
+        """`[rows, targets]` as the source had them, with NaN for those that it lacked.
+
+        Scaling and float32 turn 3 into 2.9999998, so each value is given the fewest decimals with
+        which it is stored the same.
+        """
+        stored, scaler = self._targets[rows], self._scaler(slice(self._targets.shape[1]))
+        rough = scaler.invert(stored, series) if scaler else stored.astype(np.float64)
+        values, is_open = rough.copy(), np.ones(rough.shape, bool)
+        for decimals in range(_DECIMALS):
+            rounded = rough.round(decimals) + 0.0  # Not -0.0.
+            again = scaler.apply(rounded, series) if scaler else rounded
+            fits = is_open & (again.astype(np.float32) == stored)
+            values[fits] = rounded[fits]
+            if not (is_open := is_open & ~fits).any():
+                break
+        lacking = self.part["flags"][rows, None] & np.uint8(Missing.TARGET)
+        if "missing_targets" in self.part:
+            lacking = np.unpackbits(self.part["missing_targets"][rows], 1, stored.shape[1])
+        return np.where(lacking, np.nan, values)
+
+    @functools.cached_property
+    def _targets(self) -> np.ndarray:
+        return self.part["past"][:, : len(self.learnt.roles.targets)]
 
     def stretch(
         self, starts: np.ndarray, offset: int, length: int, series: np.ndarray | None = None
@@ -132,12 +229,16 @@ class Panel:
 
     def unscale(self, values: np.ndarray, series: np.ndarray, columns: slice) -> np.ndarray:
         """`[rows, ..., columns]` of `past`, in original units, given the series of each row."""
+        return scaler.invert(values, series) if (scaler := self._scaler(columns)) else values
+
+    def _scaler(self, columns: slice) -> Scaler | None:
         scaler = self.learnt.dynamic.scaler
         if scaler and "center" in self.part:
             scaler = Scaler(scaler.method, self.part["center"], self.part["spread"])
-        return scaler.select(columns).invert(values, series) if scaler else values
+        return scaler and scaler.select(columns)
 
-    def _lacking(self, bits: int) -> Intervals:
+    def lacking(self, bits: int) -> Intervals:
+        """The positions at which any of these values was filled."""
         if not self.part.info["missing"] & bits:
             return Intervals(np.zeros(0, np.int64), np.zeros(0, np.int64))
         return self.grid.cover(self.part["flags"] & np.uint8(bits) != 0)
@@ -193,12 +294,22 @@ class Stretch:
 
     def times(self) -> Times:
         """The time of every step, window after window."""
+        return self.panel.time_at(*self._steps())
+
+    def truth(self) -> np.ndarray:
+        """`[windows, length, targets]` in original units, with NaN for what the source lacked."""
+        rows, beyond = self._steps()
+        values = self.panel.targets(rows, np.repeat(self.series, self.length))
+        values[beyond != 0] = np.nan
+        return values.reshape(len(self.rows), self.length, -1)
+
+    def _steps(self) -> tuple[np.ndarray, np.ndarray]:
         rows = self.rows[:, None] + np.arange(self.length)
         beyond = np.zeros_like(rows)
         if self.patch:
             rows[self.patch.stretches] = self.patch.rows
             beyond[self.patch.stretches] = self.patch.beyond
-        return self.panel.time_at(rows.ravel(), beyond.ravel())
+        return rows.ravel(), beyond.ravel()
 
     def future(self) -> np.ndarray:
         """The known-future channels. An absent step has its own calendar features."""

@@ -14,15 +14,27 @@ from keras_datamodule.kinds.timeseries.panel import Missing, Panel, Stretch
 
 _MOST_LINES = 4
 _MOST_POINTS = 4000
-_INPUT, _TRUTH, _FORECAST = "#7a7a7a", "#222222", "#d1453b"
+INPUT, TRUTH, FORECAST = "#7a7a7a", "#222222", "#d1453b"
 
 
 def draw_series(figure: Figure, panels: Mapping[str, Panel]) -> None:
     """The first few series or targets, coloured by split, above one training window."""
     train = panels["train"]
-    targets = range(len(train.learnt.roles.targets))
+    rows, last = draw_splits(figure, panels, len(train.learnt.roles.targets))
+    windows = windows_of(train, "train")
+    start = windows.positions(np.array([(windows.offsets[1] - 1) // 2]))
+    _draw_window(last, train, start, 0)
+    last.set_title(f"A training window of {last.get_title('left')}", loc="left")
+    figure.legend(handles=[*rows[0].lines, *last.lines], loc="outside upper right", ncols=5)
+
+
+def draw_splits(
+    figure: Figure, panels: Mapping[str, Panel], channels: int
+) -> tuple[list[Axes], Axes]:
+    """Draws the first few series or channels, by split. Returns their axes, and an empty one."""
+    train = panels["train"]
     series = range(min(len(train.firsts), _MOST_LINES))
-    lines = [(one, target) for target in targets for one in series][:_MOST_LINES]
+    lines = [(one, target) for target in range(channels) for one in series][:_MOST_LINES]
     figure.set_size_inches(10, 1.7 * len(lines) + 2.2)
     *rows, last = figure.subplots(len(lines) + 1, squeeze=False)[:, 0]
     for axes, (one, target) in zip(rows, lines, strict=True):
@@ -32,13 +44,8 @@ def draw_series(figure: Figure, panels: Mapping[str, Panel]) -> None:
                 axes.plot(
                     *_span(panel, split, own, target), SPLIT_COLORS[split], lw=0.8, label=split
                 )
-        _tidy_dates(axes, train)
-
-    windows = windows_of(train, "train")
-    start = windows.positions(np.array([(windows.offsets[1] - 1) // 2]))
-    _draw_window(last, train, start, 0)
-    last.set_title(f"A training window of {last.get_title('left')}", loc="left")
-    figure.legend(handles=[*rows[0].lines, *last.lines], loc="outside upper right", ncols=5)
+        tidy_dates(axes, train)
+    return rows, last
 
 
 def forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> Figure:
@@ -46,7 +53,7 @@ def forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> Figu
     windows, targets = windows_of(panel, split), len(panel.learnt.roles.targets)
     starts = windows.positions(np.unique(np.linspace(0, len(windows) - 1, _MOST_LINES).astype(int)))
     outputs = as_forecasts(predict(panel.gather(starts)), panel.layout.shape.horizon, targets)
-    outputs = panel.unscale(outputs, panel.series_at(starts), slice(targets))
+    outputs = panel.original(outputs, starts)
 
     def fill(figure: Figure) -> None:
         figure.set_size_inches(10, 1.9 * len(starts) + 0.5)
@@ -54,7 +61,7 @@ def forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> Figu
         for index, axes in enumerate(figure.subplots(len(starts), squeeze=False)[:, 0]):
             target = index % targets
             times = _draw_window(axes, panel, starts[index : index + 1], target)
-            lines = axes.plot(times, outputs[index, :, :, target], _FORECAST, marker=".", ms=3)
+            lines = axes.plot(times, outputs[index, :, :, target], FORECAST, marker=".", ms=3)
             lines[0].set_label("forecast")
         figure.legend(
             *figure.axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=3
@@ -66,11 +73,11 @@ def forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> Figu
 def _draw_window(axes: Axes, panel: Panel, start: np.ndarray, target: int) -> np.ndarray:
     """Draws a window's input and truth, and returns the times of its horizon."""
     shape = panel.layout.shape
-    axes.plot(*_line(panel.stretch(start, 0, shape.window), target), _INPUT, lw=1, label="input")
+    axes.plot(*_line(panel.stretch(start, 0, shape.window), target), INPUT, lw=1, label="input")
     times, truth = _line(panel.stretch(start, shape.offset, shape.horizon), target)
-    axes.plot(times, truth, _TRUTH, lw=1, marker=".", ms=3, label="truth")
+    axes.plot(times, truth, TRUTH, lw=1, marker=".", ms=3, label="truth")
     axes.set_title(_title(panel, panel.series_at(start)[0], target), loc="left")
-    _tidy_dates(axes, panel)
+    tidy_dates(axes, panel)
     return times
 
 
@@ -89,7 +96,8 @@ def _span(panel: Panel, split: str, series: int, target: int) -> tuple[np.ndarra
     rows = np.arange(first, stop, step)
     owners = np.full(len(rows), series)
     values = panel.unscale(panel.part["past"][rows], owners, slice(_inputs(panel)))[:, target]
-    values = np.where(panel.part["flags"][rows] & np.uint8(Missing.TARGET), np.nan, values)
+    bit = Missing.TARGET if panel.learnt.roles.targets else Missing.PAST
+    values = np.where(panel.part["flags"][rows] & np.uint8(bit), np.nan, values)
     times = _axis(panel, panel.times.take(rows).wall)
     gaps = np.flatnonzero(np.diff(panel.grid.position_of(rows)) >= 2 * step) + 1
     return np.insert(times, gaps, times[gaps]), np.insert(values, gaps, np.nan)
@@ -109,14 +117,15 @@ def _same_series(train: Panel, series: int, other: Panel) -> int | None:
 
 
 def _title(panel: Panel, series: int, target: int) -> str:
-    return printable(panel.learnt.roles.targets[target]) + panel.keys.phrase(series)
+    return printable(panel.learnt.roles.dynamic[target]) + panel.keys.phrase(series)
 
 
 def _axis(panel: Panel, wall: np.ndarray) -> np.ndarray:
     return wall.astype("M8[us]") if panel.format.is_dated else wall / 10**panel.format.decimals
 
 
-def _tidy_dates(axes: Axes, panel: Panel) -> None:
+def tidy_dates(axes: Axes, panel: Panel) -> None:
+    """Labels an axis of dates without repeating the year and the month."""
     if panel.format.is_dated:
         dates = import_extra("matplotlib.dates", "plot")
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))

@@ -1,94 +1,69 @@
 """From a table to the stored columns of a `Panel`, learning on the way if the table is train."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
+from keras_datamodule.engine.arrays import spans
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.features.categorical import FIRST_VALUE, keys_of
 from keras_datamodule.features.scalers import Scaler
 from keras_datamodule.features.vocabulary import Counts, Vocabulary
 from keras_datamodule.kind import Job
+from keras_datamodule.kinds.timeseries.arrangement import arrange
 from keras_datamodule.kinds.timeseries.calendar import calendar_features, suitable_fields
 from keras_datamodule.kinds.timeseries.panel import Missing
 from keras_datamodule.kinds.timeseries.roles import SeriesRoles
 from keras_datamodule.kinds.timeseries.scaling import Scaling, either, fit_by_series, of_series
-from keras_datamodule.kinds.timeseries.splits import Cuts, series_ends
+from keras_datamodule.kinds.timeseries.settings import Settings
 from keras_datamodule.kinds.timeseries.state import SeriesState
-from keras_datamodule.kinds.timeseries.timeline import Arranger
 from keras_datamodule.kinds.timeseries.values import ValueReader, blocks, fill_forward
-from keras_datamodule.readers.dates.times import TimeFormat
+from keras_datamodule.kinds.timeseries.wide import STEP
+from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.types import precision
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The module's arguments that decide what is stored."""
-
-    roles: SeriesRoles
-    cuts: Cuts
-    freq: Any
-    end: Any
-    duplicates: str
-    refuse_missing: bool
-    calendar: bool | tuple[str, ...]
-    scale: str | None
-    scale_per_series: bool
-
-
 class Preparation:
-    """One source, in order and cut into spans."""
+    """One source, in order and cut into spans. Each fold cuts it anew.
+
+    Attributes:
+        bounds: `[series, 4]` positions: where train, eval and test begin, and where history ends.
+    """
 
     def __init__(
-        self, table: Table, job: Job, settings: Settings, learnt: SeriesState | None
+        self,
+        table: Table,
+        roles: SeriesRoles,
+        job: Job,
+        settings: Settings,
+        learnt: SeriesState | None,
     ) -> None:
-        self._table, self._job, self._settings = table, job, settings
+        self._job, self._settings, self._roles = job, settings, roles
         self._source = ", ".join(map(str, job.sources))
-        self._roles = roles = (
-            learnt.roles if learnt else settings.roles.with_default_targets(table, self._source)
-        )
-        is_train, ledger = job.split == "train", job.reading.ledger
-        format = TimeFormat(numbers="number")
-        if roles.time:
-            options, known = job.reading.options, learnt.format if learnt else None
-            if isinstance(settings.freq, int | float) and not options.time_format:
-                options = replace(options, time_format="number")  # Whatever they look like.
-            format = TimeFormat.detect(table.chunks, roles.time, options, known)
-        self.timeline = timeline = Arranger(
-            roles.time,
-            roles.series,
-            format,
-            settings.freq,
-            learnt.frequency if learnt else None,
-            settings.duplicates,
-            settings.end if is_train else None,
-            ledger,
-        ).arrange(table)
-        ends = series_ends(timeline, table.chunks, roles)
-        self._bounds = (settings.cuts if is_train else Cuts()).bounds(timeline, ends)
-        self._values: tuple[np.ndarray, np.ndarray] | None = None
+        self.arrangement = own = arrange(table, roles, job, settings, learnt)
+        self._table, self.timeline = own.table, own.timeline
+        starts = own.ends if own.starts is None else own.starts
+        tests = starts if job.split == "test" else own.ends
+        self.cut(np.stack([self.timeline.firsts, starts, tests, own.ends], axis=1))
 
-        ledger.detected["series"] = len(timeline.keys)
-        if roles.time:
-            first, last = timeline.times.instants.min(), timeline.times.instants.max()
-            ledger.detected["times"] = f"{format.show(first)} to {format.show(last)}"
-            ledger.detected["time format"] = format.summary()
-            ledger.detected["step"] = timeline.frequency.name(format)
-        if unused := [name for name in table.types if name not in roles.named]:
-            ledger.detected["columns with no role"] = unused
+    def cut(self, bounds: np.ndarray) -> None:
+        """Sets the spans, and forgets the values, as category ids depend on the training span."""
+        self.bounds, self._counted = bounds, Ledger()
+        self._values: tuple[np.ndarray, np.ndarray] | None = None
 
     def learn(self) -> SeriesState:
         """Learns from the training spans alone."""
         timeline, roles, settings = self.timeline, self._roles, self._settings
-        stops = timeline.grid.rows_before(self._bounds[:, 1])
+        stops = timeline.grid.rows_before(self.bounds[:, 1])
         categorical = roles.categorical(self._table.types, self._source)
+        settings.check_columns(roles, categorical, self._source)
         vocabularies = self._count(categorical, stops)
         values, static = self._read_values(vocabularies)
         is_id = np.isin(roles.dynamic, categorical)
-        dynamic = Scaling.fit(settings.scale, self._training_rows(values, stops), is_id)
+        method = settings.method(roles.dynamic, categorical)
+        dynamic = Scaling.fit(method, self._training_rows(values, stops), is_id)
         by_series = None
         if dynamic.scaler and settings.scale_per_series:
             by_series = fit_by_series(dynamic.scaler, values, timeline.series_rows, stops, is_id)
@@ -102,27 +77,36 @@ class Preparation:
             self._calendar(),
             vocabularies,
             dynamic,
-            Scaling.fit(settings.scale, [static], np.isin(roles.static, categorical)),
+            Scaling.fit(
+                settings.method(roles.static, categorical),
+                [static],
+                np.isin(roles.static, categorical),
+            ),
             by_series,
             timeline.keys.state() if by_series else {},
         )
 
-    def write(self, learnt: SeriesState) -> None:
+    def write(self, learnt: SeriesState, job: Job) -> None:
         """Stores the filled and scaled values, and what locates them."""
+        self._job = job
         part, timeline = self._job.part, self.timeline
         values, static = self._read_values(learnt.vocabularies)
-        if self._settings.refuse_missing and self._job.split != "predict":
+        for what, count in self._counted.counts.items():
+            job.reading.ledger.count(what, count)
+        if self._settings.missing == "error" and self._job.split != "predict":
             self._refuse_gaps()
             self._refuse_missing(values, static)
         scaler = self._scaler(learnt, values)
         part.info |= {"missing": 0, "time_format": vars(timeline.format)}
-        part.info["holds_out"] = self._job.split == "train"
+        part.info["continues"] = self.arrangement.starts is not None
+        part.info["holds_out"] = job.split == "train" or part.info["continues"]
+        part.info["is_counted"] = self._settings.is_wide and self._roles.time == (STEP,)
         for columns in self._encode(values, scaler, learnt):
             part.append(columns)
             part.info["missing"] |= int(np.bitwise_or.reduce(columns["flags"]))
         grid = timeline.grid
         part.append({"segment_rows": grid.rows, "segment_positions": grid.positions})
-        part.append({"bounds": self._bounds})
+        part.append({"bounds": self.bounds})
         part.append_frame("keys", timeline.keys.frame)
         if scaler and learnt.by_series:
             part.append({"center": scaler.center, "spread": scaler.spread})
@@ -164,11 +148,18 @@ class Preparation:
     def _read_values(self, vocabularies: Mapping[str, Vocabulary]) -> tuple[np.ndarray, np.ndarray]:
         """The dynamic values by row and the static ones by series, read on first use."""
         if self._values is None:
-            reading = self._job.reading
-            reader = ValueReader(self._table.chunks, self.timeline, vocabularies, reading.ledger)
+            roles, timeline, fills = self._roles, self.timeline, self._settings.fill_value
+            reader = ValueReader(self._table.chunks, timeline, vocabularies, self._counted)
             dtype = np.float64 if self._settings.scale else np.float32
-            dynamic = reader.by_row(self._roles.dynamic, dtype, reading.scratch)
-            self._values = dynamic, reader.by_series(self._roles.static)
+            dynamic = reader.by_row(roles.dynamic, dtype, self._job.reading.scratch)
+            if timeline.added is not None:
+                dynamic[timeline.added] = [fills.get(name, np.nan) for name in roles.dynamic]
+            if before_end := self.arrangement.before_end:  # Only `future` is known from `end` on.
+                stops = timeline.grid.rows_before(self.arrangement.ends)
+                later = spans(stops, timeline.series_rows[1:] - stops)
+                dynamic[later, : len(roles.targets + roles.past)] = np.nan
+                reader = replace(reader, timeline=before_end)
+            self._values = dynamic, reader.by_series(roles.static)
         return self._values
 
     def _training_rows(self, values: np.ndarray, stops: np.ndarray) -> Iterator[np.ndarray]:
@@ -187,14 +178,14 @@ class Preparation:
         if self._job.split == "train" and is_same:  # Even if a mixture has a key twice.
             self._job.reading.ledger.count(
                 "series wholly held out, scaled as all training series together",
-                (self._bounds[:, 0] == self._bounds[:, 1]).sum(),
+                (self.bounds[:, 0] == self.bounds[:, 1]).sum(),
             )
             return learnt.by_series
         places = timeline.keys.find_in(learnt.keys, count)
         fallback, how = overall, "as all training series together"
         if self._job.split == "predict" and (places < 0).any():
             # All of its history is in the past of the forecast, so this can leak nothing.
-            stops = timeline.grid.rows_before(self._bounds[:, 3])
+            stops = timeline.grid.rows_before(self.bounds[:, 3])
             is_id = np.isin(self._roles.dynamic, list(learnt.vocabularies))
             fallback = fit_by_series(overall, values, timeline.series_rows, stops, is_id)
             how = "by their own history"
@@ -210,6 +201,10 @@ class Preparation:
         sizes = [len(roles.targets), len(roles.past), len(roles.future)]
         bits = np.repeat([Missing.TARGET, Missing.PAST, Missing.FUTURE], sizes).astype(np.uint8)
         before = np.full(values.shape[1], np.nan)
+        # The flags tell only that some target is missing. Of several, these bits tell which.
+        tells_which = sizes[0] > 1 and any(
+            np.isnan(values[block, : sizes[0]]).any() for block in blocks(values)
+        )
         for block in blocks(values):
             cells, times = values[block], timeline.times.take(block)
             rows = np.arange(block.start, block.stop)
@@ -222,11 +217,9 @@ class Preparation:
                 flags[unfilled.any(axis=1)] |= np.uint8(Missing.HISTORY)
             before = cells[-1]
             if unfilled is not None:
-                usual = (
-                    scaler.center[series]
-                    if scaler and learnt.by_series
-                    else learnt.dynamic.fallback
-                )
+                usual = learnt.dynamic.fallback
+                if scaler and learnt.by_series:
+                    usual = scaler.center[series]
                 cells = np.where(unfilled, usual, cells)
             cells = scaler.apply(cells, series) if scaler else cells
             cells = self._rounded(cells, roles.dynamic, rows)
@@ -234,12 +227,14 @@ class Preparation:
             if learnt.calendar:
                 future = np.hstack([future, calendar_features(times.wall, learnt.calendar)])
             columns = {"past": past, "future": future, "flags": flags}
+            if tells_which:
+                columns["missing_targets"] = np.packbits(missing[:, : sizes[0]], axis=1)
             columns |= {"instants": times.instants, "offsets": times.offsets}  # type: ignore[dict-item]
             yield {name: part for name, part in columns.items() if part is not None and part.size}
 
     def _refuse_gaps(self) -> None:
         timeline, gaps = self.timeline, self.timeline.grid.gaps()
-        inside = gaps.starts < self._bounds[np.searchsorted(self._bounds[:, 0], gaps.starts) - 1, 3]
+        inside = gaps.starts < self.bounds[np.searchsorted(self.bounds[:, 0], gaps.starts) - 1, 3]
         if inside.any():
             start, stop = gaps.starts[inside][0], gaps.stops[inside][0]
             row = int(timeline.grid.rows_before(stop))
@@ -261,7 +256,7 @@ class Preparation:
                 'Fill it in, or pass missing="skip" or "fill".'
             )
 
-        stops = timeline.grid.rows_before(self._bounds[:, 3])
+        stops = timeline.grid.rows_before(self.bounds[:, 3])
         for block in blocks(values):
             rows = np.arange(block.start, block.stop)
             missing = np.isnan(values[block]) & (rows < stops[timeline.series_of(rows)])[:, None]

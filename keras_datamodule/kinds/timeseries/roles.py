@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.readers.tables import Table
+from keras_datamodule.readers.types.cells import NO_NUMBER, TRUTHS, kind_of
 from keras_datamodule.readers.types.inference import NUMERIC, WORDS, ColumnType
 
 # A key or a part of the time can be a covariate too, and a known future has a past.
 _MAY_SHARE = ({"series", "static"}, {"past", "future"}, {"time", "past"}, {"time", "future"})
+
+TO_CLASSIFY = "To classify windows, or to score them with an autoencoder, use kdm.WindowDataModule."
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class SeriesRoles:
     def with_default_targets(self, table: Table, source: str) -> "SeriesRoles":
         """Without `targets`, they are the numeric columns that have no other role."""
         if self.targets:
+            self._refuse_words(table)
             return self
         for name, kind in table.types.items():
             if kind == "vector" and name not in self.named:
@@ -65,9 +69,22 @@ class SeriesRoles:
             ]
             raise DataError(
                 f"{source}: no numeric column is left to forecast. Name one in `targets`. "
-                f"Columns without a role: {', '.join(free[:10]) or 'none'}."
+                f"Columns without a role: {', '.join(free[:10]) or 'none'}. {TO_CLASSIFY}"
             )
         return dataclasses.replace(self, targets=targets)
+
+    def _refuse_words(self, table: Table) -> None:
+        for name in (name for name in self.targets if table.types[name] in WORDS):
+            chunk = next(table.chunks.select([name]))
+            sample = chunk.frame[name].cast(str).drop_nulls().unique(maintain_order=True).head(100)
+            cells = [
+                c for c in map(str.strip, sample) if c and c.lower() not in {*NO_NUMBER, *TRUTHS}
+            ]
+            words = [cell for cell in cells if kind_of(cell) != "number"]
+            if 2 * len(words) > len(cells):
+                row = (chunk.frame[name].cast(str).str.strip_chars() == words[0]).arg_true()[0]
+                problem = f"{quote(words[0])} is not a number, so it can't be forecast."
+                raise chunk.error(row, name, f"{problem} {TO_CLASSIFY}")
 
     def categorical(self, types: Mapping[str, ColumnType], source: str) -> list[str]:
         """The covariates that are categories: text, and the keys of series."""

@@ -1,13 +1,13 @@
 """What is learnt about the values of the training spans: scalers, and means to fill gaps."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from keras_datamodule.features.categorical import NO_VALUE
-from keras_datamodule.features.scalers import Scaler, Statistics, fit_group_scaler
+from keras_datamodule.features.scalers import Method, Scaler, Statistics, fit_group_scaler
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,17 @@ class Scaling:
     scaler: Scaler | None
 
     @classmethod
-    def fit(cls, method: str | None, parts: Iterable[np.ndarray], is_id: np.ndarray) -> Self:
+    def fit(cls, method: Method | None, parts: Iterable[np.ndarray], is_id: np.ndarray) -> Self:
         """Learns from `[rows, columns]` parts."""
-        statistics = Statistics(len(is_id), method)
+        methods = {*([] if method is None else [method] if isinstance(method, str) else method)}
+        statistics = {own: Statistics(len(is_id), own) for own in methods - {None} or {None}}
         for values in parts:
-            statistics.add(values)
-        scaler = _sparing(statistics.scaler(), is_id) if method else None
-        return cls(np.where(is_id, NO_VALUE, statistics.mean), scaler)
+            for running in statistics.values():
+                running.add(values)
+        scaler = None
+        if method:
+            scaler = _sparing(_by_column(method, lambda own: statistics[own].scaler()), is_id)
+        return cls(np.where(is_id, NO_VALUE, next(iter(statistics.values())).mean), scaler)
 
     def state(self) -> dict[str, Any]:
         """JSON for `from_state`."""
@@ -52,8 +56,23 @@ def fit_by_series(
     """A scaler for each series, from its rows before `stops`; `overall` if it has none."""
     used = stops - series_rows[:-1]
     lengths = np.stack([used, series_rows[1:] - stops], axis=1).ravel()
-    both = fit_group_scaler(overall.method, values, lengths)  # Groups alternate: train, held out.
-    return either(used > 0, _sparing(of_series(both, slice(0, None, 2)), is_id), overall)
+
+    def fit(method: str) -> Scaler:  # Groups alternate: train, held out.
+        return of_series(fit_group_scaler(method, values, lengths), slice(0, None, 2))
+
+    return either(used > 0, _sparing(_by_column(overall.method, fit), is_id), overall)
+
+
+def _by_column(method: Method, fit: Callable[[str], Scaler]) -> Scaler:
+    """Takes each column from the scaler that `fit` gives for that column's method."""
+    if isinstance(method, str):
+        return fit(method)
+    center, spread = np.zeros(len(method)), np.ones(len(method))
+    for own in filter(None, set(method)):
+        scaler, is_own = fit(own), np.array(method, object) == own
+        center = np.where(is_own, scaler.center, center)
+        spread = np.where(is_own, scaler.spread, spread)
+    return Scaler(method, center, spread)
 
 
 def either(choice: np.ndarray, scaler: Scaler, otherwise: Scaler) -> Scaler:

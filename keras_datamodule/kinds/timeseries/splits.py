@@ -8,6 +8,7 @@ import numpy as np
 from keras_datamodule.errors import DataError
 from keras_datamodule.kinds.timeseries.roles import SeriesRoles
 from keras_datamodule.kinds.timeseries.timeline import Timeline
+from keras_datamodule.kinds.timeseries.windows import Shape
 from keras_datamodule.readers.dates.times import Times
 from keras_datamodule.readers.spool import Spool
 
@@ -23,7 +24,7 @@ class Cuts:
 
     def bounds(self, timeline: Timeline, ends: np.ndarray) -> np.ndarray:
         """`[series, 4]` positions: where train, eval and test begin, and where test ends."""
-        firsts = timeline.grid.position_of(timeline.series_rows[:-1])
+        firsts = timeline.firsts
         if self.eval_start is not None and self.test_start is not None:
             self._check_order(timeline)
         cuts = [ends]
@@ -37,6 +38,29 @@ class Cuts:
                 cut = cuts[0] - (size or 0)
             cuts.insert(0, np.clip(cut, firsts, cuts[0]))
         return np.stack([firsts, *cuts], axis=1)
+
+    def fold(
+        self, timeline: Timeline, ends: np.ndarray, fold: tuple[int, int], shape: Shape
+    ) -> np.ndarray:
+        """The `bounds` of one fold. The last fold's eval ends where test begins.
+
+        Each eval span is as long as the module's own. Without one it is the horizon or, for windows
+        that have none, as long as the span that the first fold trains on.
+        """
+        (index, count), (firsts, evals, tests, _) = fold, self.bounds(timeline, ends).T
+        size = tests - evals
+        if isinstance(self.eval_size, int):
+            size = self.eval_size
+        elif self.eval_size is None and self.eval_start is None:
+            size = shape.horizon or (tests - firsts) // (count + 1)
+        if (tests - count * size - firsts < shape.span + shape.reach).all():
+            raise DataError(
+                f"{count} folds of {np.max(size):,} step(s) leave the first no window to train on: "
+                f"each needs {shape.span + shape.reach:,} steps, and the longest series has "
+                f"{(tests - firsts).max():,}. Take fewer folds, or lower `eval_size`."
+            )
+        stops = tests - (count - 1 - index) * size
+        return np.maximum(np.stack([firsts, stops - size, stops, stops], axis=1), firsts[:, None])
 
     def _check_order(self, timeline: Timeline) -> None:
         eval_start = timeline.format.moment("eval_start", self.eval_start)

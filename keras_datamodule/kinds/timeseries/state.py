@@ -1,12 +1,13 @@
 """Everything that is learnt from train, and its stored form."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from keras_datamodule import checks
 from keras_datamodule.features.categorical import FIRST_VALUE
+from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.features.scalers import Scaler
 from keras_datamodule.features.vocabulary import Vocabulary
 from keras_datamodule.kinds.timeseries.calendar import channel_names
@@ -28,6 +29,7 @@ class SeriesState:
         static: For the columns of `roles.static`.
         by_series: With `scale_per_series`, a scaler for each of `keys`.
         keys: The series that `by_series` is for, as `Keys.state` gives them.
+        label: The label of windows that have one.
     """
 
     roles: SeriesRoles
@@ -40,17 +42,29 @@ class SeriesState:
     static: Scaling
     by_series: Scaler | None
     keys: Mapping[str, list[str]]
+    label: FeatureSet | None = None
 
-    def channels(self) -> dict[str, list[str]]:
+    def channels(self, lags: Sequence[int] = ()) -> dict[str, list[str]]:
         """What lies along the last axis of each part of a batch."""
         roles = self.roles
         parts = {
-            "past": [*roles.targets, *roles.past],
+            "past": [
+                *roles.targets,
+                *roles.past,
+                *(f"{n}_lag_{k}" for k in lags for n in roles.targets),
+            ],
             "future": [*roles.future, *channel_names(self.calendar)],
             "static": list(roles.static),
             "y": list(roles.targets),
         }
         return {part: names for part, names in parts.items() if names}
+
+    def vocabulary(self, name: str) -> list[str]:
+        """What each id of a channel of categories stands for."""
+        if name not in self.vocabularies:
+            what = f"a channel of categories: {', '.join(self.vocabularies) or 'there is none'}"
+            raise ValueError(checks.expected("name", what, name))
+        return ["", "[UNK]", *self.vocabularies[name].values]
 
     def target_scaler(self, series: Any) -> Scaler | None:
         """The scaler of the targets of the training series that has this key."""
@@ -65,14 +79,18 @@ class SeriesState:
             scaler = of_series(self.by_series, keys.index(wanted))
         return scaler and scaler.select(slice(len(self.roles.targets)))
 
-    def details(self) -> dict[str, Any]:
+    def details(self, lags: Sequence[int] = ()) -> dict[str, Any]:
         """What `describe()` shows."""
         details: dict[str, Any] = {
-            f"channels of {part}": names for part, names in self.channels().items()
+            f"channels of {part}": names for part, names in self.channels(lags).items()
         }
         details |= {f"categories of {name}": len(ids) for name, ids in self.vocabularies.items()}
         if scaler := self.dynamic.scaler:
-            details["scale"] = scaler.method + ", for each series" * bool(self.by_series)
+            method = scaler.method
+            if not isinstance(method, str):
+                pairs = zip(self.roles.dynamic, method, strict=True)
+                method = ", ".join(f"{name}: {own}" for name, own in pairs if own)
+            details["scale"] = method + ", for each series" * bool(self.by_series)
         if scaler and not self.by_series:
             for name, center, spread in zip(
                 self.roles.targets[:10], scaler.center, scaler.spread, strict=False
@@ -109,4 +127,5 @@ class SeriesState:
             Scaling.from_state(state["static"]),
             state["by_series"] and Scaler.from_state(state["by_series"]),
             state["keys"],
+            FeatureSet.from_state(state["label"], "y") if state.get("label") else None,
         )

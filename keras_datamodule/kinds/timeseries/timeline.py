@@ -33,6 +33,7 @@ class Timeline:
         times: The time of each row. After resampling they are evenly spaced.
         latest: For each row, the time of the last source row that was merged into it.
         destinations: For each row of the source, the row that it goes to; -1 if it is left out.
+        added: Which rows stand for absent steps, after `without_gaps`.
     """
 
     keys: Keys
@@ -43,9 +44,31 @@ class Timeline:
     destinations: np.ndarray
     format: TimeFormat
     frequency: Frequency
+    added: np.ndarray | None = None
 
     def __len__(self) -> int:
         return int(self.series_rows[-1])
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """The position of each series' first row."""
+        return self.grid.position_of(self.series_rows[:-1])
+
+    def without_gaps(self) -> "Timeline":
+        """The same positions, with a row for each absent step too."""
+        total = self.grid.positions[-1]
+        rows, left = self.grid.locate(np.arange(total))
+        beyond = np.maximum(1 - left, 0)
+        moved = self.grid.position_of(np.maximum(self.destinations, 0))
+        return dataclasses.replace(
+            self,
+            series_rows=self.grid.position_of(self.series_rows),
+            grid=Grid(np.array([0, total]), np.array([0, total])),
+            times=self.frequency.advance(self.times.take(rows), beyond, self.format),
+            latest=self.frequency.advance(self.latest.take(rows), beyond, self.format),
+            destinations=np.where(self.destinations >= 0, moved, -1),
+            added=beyond > 0,
+        )
 
     def series_of(self, rows: np.ndarray) -> np.ndarray:
         """The series that each row belongs to."""
@@ -79,6 +102,7 @@ class Arranger:
         freq: The `freq` argument.
         frequency: What was learnt from train, if anything yet.
         end: The `end` argument, where it applies.
+        keeps_later: Whether a series that begins before `end` keeps all of its rows.
     """
 
     time: Sequence[str]
@@ -89,6 +113,7 @@ class Arranger:
     duplicates: str
     end: Any
     ledger: Ledger
+    keeps_later: bool = False
 
     def arrange(self, table: Table) -> Timeline:
         """Sorts the rows, finds their step, and resolves duplicates."""
@@ -102,7 +127,8 @@ class Arranger:
         if rows.times.repeats is not None:
             rows = dataclasses.replace(rows, times=tell_repeats_apart(rows, self.ledger))
         if self.end is not None:
-            rows = rows.where(rows.times.before(self.format.moment("end", self.end)))
+            kept = rows.times.before(self.format.moment("end", self.end))
+            rows = rows.where(np.isin(rows.codes, rows.codes[kept]) if self.keeps_later else kept)
         if not len(rows.codes):
             why = self.ledger.first_fault or f"all lie at or after end={self.end!r}"
             raise DataError(f"No row is left to use: {why}")

@@ -35,7 +35,8 @@ class ValueReader:
         """`[rows, columns]`. Duplicates that the timeline keeps are averaged."""
         shape = (len(self.timeline), len(columns))
         values = _zeros(shape, dtype, scratch)
-        has_duplicates = np.count_nonzero(self.timeline.destinations >= 0) > len(values)
+        real = len(values) - (0 if self.timeline.added is None else self.timeline.added.sum())
+        has_duplicates = np.count_nonzero(self.timeline.destinations >= 0) > real
         counts = _zeros(shape, np.int32, scratch) if has_duplicates else None
         for chunk, rows in self.timeline.pieces(self.chunks, list(dict.fromkeys(columns))):
             cells = np.stack([self._numbers(chunk, name) for name in columns], axis=1)

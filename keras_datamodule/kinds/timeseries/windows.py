@@ -14,12 +14,19 @@ from keras_datamodule.engine.arrays import offsets_of, span_of, spans
 
 @dataclass(frozen=True)
 class Shape:
-    """A window's parts, in steps: `window` inputs, `lead` skipped, `horizon` targets."""
+    """A window's parts, in steps: `window` inputs, `lead` skipped, `horizon` targets.
+
+    Attributes:
+        reach: The steps before the first input that lags look back to.
+        from_newest: Whether the stride counts back from the newest window.
+    """
 
     window: int
     horizon: int
     lead: int = 0
     stride: int = 1
+    reach: int = 0
+    from_newest: bool = False
 
     @property
     def offset(self) -> int:
@@ -94,16 +101,17 @@ def find_windows(
     """The windows whose targets lie in `targets`, which has one interval for each series.
 
     Inputs reach back as far as `firsts`, each series' first position. The stride counts from the
-    earliest window that fits, whether or not that is one of the `excluded` windows.
+    earliest window that fits, or the newest, whether or not that is one of the `excluded` windows.
     """
-    origins = np.maximum(firsts, targets.starts - shape.offset)
+    origins = np.maximum(firsts + shape.reach, targets.starts - shape.offset)
     ends = targets.stops - shape.span + 1
     series = np.flatnonzero(origins < ends)
     starts, stops = origins[series], ends[series]
     if excluded is not None:
         owners, starts, stops = _subtract(starts, stops, Intervals.union(excluded))
         series = series[owners]
-    starts = starts + (origins[series] - starts) % shape.stride
+    anchors = ends - 1 if shape.from_newest else origins
+    starts = starts + (anchors[series] - starts) % shape.stride
     counts = -((starts - stops) // shape.stride)
     kept = counts > 0
     return Windows(starts[kept], offsets_of(counts[kept]), series[kept], shape.stride)

@@ -24,3 +24,30 @@ def gathered():
         return examples.sample(len(examples))
 
     return gather
+
+
+class Function:
+    """Stands in for a model, without the cost of tracing one."""
+
+    def __init__(self, function):
+        self.predict_on_batch = function
+
+    def predict(self, dataset, verbose=0):
+        return np.concatenate(list(map(self.predict_on_batch, dataset.as_numpy_iterator())))
+
+
+@pytest.fixture(scope="session")
+def model_of():
+    """Makes a model of a function of a NumPy `x`."""
+    return Function
+
+
+@pytest.fixture(scope="session")
+def repeating():
+    """Makes the model that repeats the last `season` steps of a module's targets."""
+
+    def make(data, season=1):
+        steps, targets = np.arange(data.horizon or 1) % season - season, len(data.channels["y"])
+        return Function(lambda x: (x["past"] if isinstance(x, dict) else x)[:, steps, :targets])
+
+    return make

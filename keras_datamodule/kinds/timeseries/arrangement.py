@@ -1,0 +1,135 @@
+"""A source's rows on their timeline, with the steps that other arguments add to it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from keras_datamodule.errors import DataError
+from keras_datamodule.kind import Job
+from keras_datamodule.kinds.timeseries.roles import SeriesRoles
+from keras_datamodule.kinds.timeseries.settings import Settings
+from keras_datamodule.kinds.timeseries.splits import series_ends
+from keras_datamodule.kinds.timeseries.state import SeriesState
+from keras_datamodule.kinds.timeseries.succession import Predecessor
+from keras_datamodule.kinds.timeseries.timeline import Arranger, Timeline
+from keras_datamodule.kinds.timeseries.wide import STEP
+from keras_datamodule.ledger import Ledger
+from keras_datamodule.readers.dates.times import TimeFormat
+from keras_datamodule.readers.tables import Table
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """One source, in order.
+
+    Attributes:
+        ends: The position after each series' history.
+        starts: If the source continues another, the position where its own steps begin.
+        before_end: If `timeline` goes past `end`, for known-future columns: one that doesn't.
+    """
+
+    table: Table
+    roles: SeriesRoles
+    timeline: Timeline
+    ends: np.ndarray
+    starts: np.ndarray | None = None
+    before_end: Timeline | None = None
+
+
+def arrange(
+    table: Table, roles: SeriesRoles, job: Job, settings: Settings, learnt: SeriesState | None
+) -> Arrangement:
+    """Puts the rows in order, after those of the source before if this one continues it."""
+    is_counted = settings.is_wide and roles.time == (STEP,)
+    arranger = _arranger(
+        table, roles, job, replace(settings, freq=1) if is_counted else settings, learnt
+    )
+    timeline = arranger.arrange(table)
+    _report(table, roles, timeline, job.reading.ledger)
+    # Faults have been counted, so any further pass keeps quiet about them.
+    again = replace(
+        arranger, frequency=timeline.frequency, ledger=Ledger(job.reading.ledger.skip_faults)
+    )
+    has_times, starts, before_end = bool(roles.time) and not is_counted, None, None
+    if job.split in ("eval", "test") and (before := Predecessor.of(job)):
+        if settings.continues:
+            if has_times:
+                before.check(table, timeline, roles.time, gaps=bool(settings.fill_value))
+            own = np.count_nonzero(timeline.destinations >= 0)
+            table = before.joined(table, timeline, roles, job, is_counted)
+            timeline = again.arrange(table)
+            starts = _after(timeline, timeline.destinations[:-own])
+        elif has_times and (roles.targets or timeline.format.is_dated):
+            # Recordings that are classified often share their numbers, and count steps from 1.
+            before.warn_of_overlap(timeline, job)
+    ends = series_ends(timeline, table.chunks, roles)
+    is_needed = settings.continues or (has_times and job.split == "train")
+    if settings.is_followed and job.split != "predict" and is_needed:
+        Predecessor.leave(job, timeline, ends, table if settings.continues else None, roles)
+    if (
+        roles.future
+        and again.end is not None
+        and (longer := _past_end(table, again, timeline, job))
+    ):
+        ends = ends - timeline.firsts + longer.firsts
+        before_end, timeline = timeline, longer
+    if settings.fill_value:
+        size = int(timeline.grid.positions[-1]) * 8 * (len(roles.dynamic) + 4)
+        if size > job.reading.limits.dense_bytes:
+            what = f"`fill_value` makes a row of each absent step, in all {size:,} bytes"
+            raise job.reading.limits.exceeded("dense_bytes", str(job.sources[0]), what)
+        absent = timeline.grid.positions[-1] - len(timeline)
+        job.reading.ledger.count("absent steps given their `fill_value`", absent)
+        timeline = timeline.without_gaps()
+    return Arrangement(table, roles, timeline, ends, starts, before_end)
+
+
+def _arranger(
+    table: Table, roles: SeriesRoles, job: Job, settings: Settings, learnt: SeriesState | None
+) -> Arranger:
+    format = TimeFormat(numbers="number")
+    if roles.time:
+        options, known = job.reading.options, learnt.format if learnt else None
+        if isinstance(settings.freq, int | float) and not options.time_format:
+            options = replace(options, time_format="number")  # Whatever they look like.
+        format = TimeFormat.detect(table.chunks, roles.time, options, known)
+    return Arranger(
+        roles.time,
+        roles.series,
+        format,
+        settings.freq,
+        learnt.frequency if learnt else None,
+        settings.duplicates,
+        settings.end if job.split == "train" else None,
+        job.reading.ledger,
+    )
+
+
+def _after(timeline: Timeline, rows: np.ndarray) -> np.ndarray:
+    """The position after the last of these rows in each series; its first, if it has none."""
+    positions = timeline.firsts
+    np.maximum.at(positions, timeline.series_of(rows), timeline.grid.position_of(rows) + 1)
+    return positions
+
+
+def _past_end(table: Table, arranger: Arranger, timeline: Timeline, job: Job) -> Timeline | None:
+    """The same series with their rows from `end` on, unless those would alter an earlier step."""
+    try:
+        longer = replace(arranger, keeps_later=True).arrange(table)
+    except DataError as error:  # Training has no use for those rows, so it goes ahead.
+        job.reading.ledger.detected["rows from `end` on are unusable"] = str(error)
+        return None
+    is_early = timeline.destinations >= 0
+    is_shared = np.isin(longer.destinations[~is_early], longer.destinations[is_early])
+    return None if is_shared.any() else longer
+
+
+def _report(table: Table, roles: SeriesRoles, timeline: Timeline, ledger: Ledger) -> None:
+    ledger.detected["series"], format = len(timeline.keys), timeline.format
+    if roles.time:
+        first, last = timeline.times.instants.min(), timeline.times.instants.max()
+        ledger.detected["times"] = f"{format.show(first)} to {format.show(last)}"
+        ledger.detected["time format"] = format.summary()
+        ledger.detected["step"] = timeline.frequency.name(format)
+    if unused := [name for name in table.types if name not in roles.named]:
+        ledger.detected["columns with no role"] = unused
