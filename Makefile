@@ -1,7 +1,7 @@
 PYTHON ?= python3
 CONSTRAINTS ?= constraints.txt
 BIN := .venv/bin
-EXTRAS := text,ranking,excel,plot,dev
+EXTRAS := text,ranking,excel,plot,dask,dev
 OLDEST := .venv/oldest
 OLDEST_TOOLS := hypothesis jax pandas pyarrow pytest pytest-xdist scikit-learn xlsxwriter
 OLDEST_TESTS := tests/training/test_fit.py tests/test_released_behaviour.py \
@@ -9,7 +9,7 @@ OLDEST_TESTS := tests/training/test_fit.py tests/test_released_behaviour.py \
 	tests/readers/test_in_memory.py tests/compat \
 	tests/training/test_shards.py::test_plain_fit_over_processes_says_to_use_ours_if_batches_differ_in_size
 
-.PHONY: install train test test-slow test-oldest lint test-package bench
+.PHONY: install train test test-slow test-quality test-oldest lint test-package bench
 
 install: .venv/installed-$(CONSTRAINTS)
 
@@ -27,7 +27,11 @@ test: install
 
 # Real processes, real data, the manual's samples and the notebooks.
 test-slow: install
-	$(BIN)/pytest -q -n 2 -m slow
+	$(BIN)/pytest -q -n 2 -m "slow and not quality"
+
+# Trains the shipped configs on real data for their published figures. CI leaves it out.
+test-quality: install
+	$(BIN)/pytest -q -m quality
 
 $(OLDEST)/installed: pyproject.toml constraints-oldest.txt
 	$(PYTHON) -m venv --clear $(OLDEST)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from keras_datamodule import checks
+from keras_datamodule.features.categorical import Categorical
 from keras_datamodule.features.cells import is_ragged, shape_of
 from keras_datamodule.features.labels import Weight, label_spec
 from keras_datamodule.features.numeric import Numeric
@@ -80,6 +81,8 @@ class Roles:
 
     def _label(self, name: str, chunks: Spool) -> Spec:
         given = self.given.get(name)
+        if (names := chunks.class_names.get(name)) and given in (None, Categorical()):
+            given = Categorical(vocabulary=names)  # The source's own order, as of a ClassLabel.
         spec = label_spec(name, given, chunks.schema)
         if given is None and isinstance(spec, Numeric) and is_ragged(spec.shape):
             # Padding a label would make up targets, so every row must have the first row's shape.
