@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule import checks
+from keras_datamodule.engine import recycled
 from keras_datamodule.engine.arrays import Ragged, clear_rows, offsets_of, spans, take_rows
 from keras_datamodule.engine.store.columns import Column
 from keras_datamodule.errors import quote
@@ -17,6 +18,8 @@ from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.types.cells import WRITTEN_VECTOR, is_written_vector
 
 Shape = tuple[int | None, ...]  # Only the first axis can be None: a list of any length.
+
+_LONG_RUN_BYTES = 16 << 10  # Shorter runs are copied sooner row by row than with a call each.
 
 
 @dataclass(frozen=True)
@@ -145,8 +148,36 @@ def take(column: Column, rows: np.ndarray, width: int | None = None) -> np.ndarr
     padding = rows < 0
     if isinstance(column, Ragged):
         taken = column.pad(np.maximum(rows, 0), width or 1)[0]
+    elif (borders := _long_runs(rows, padding, column[:1].nbytes)) is not None:
+        return _copy_runs(column, rows[borders[:-1]], np.diff(borders))
     else:
         taken = take_rows(column, rows)
     if padding.any():
         clear_rows(taken, padding)
     return taken
+
+
+def _long_runs(rows: np.ndarray, padding: np.ndarray, row_bytes: int) -> np.ndarray | None:
+    """The borders of the runs of neighbours and of padding, or None if the runs are short.
+
+    Rows [7, 8, 9, -1, -1, 2, 3] -> [0, 3, 5, 7]. A query's documents usually make one run.
+    """
+    most = len(rows) * row_bytes // _LONG_RUN_BYTES
+    if not most or rows.ndim > 1:
+        return None
+    breaks = (rows[1:] - rows[:-1] != 1) ^ (padding[1:] & padding[:-1])
+    breaks |= padding[1:] != padding[:-1]  # Row 0 is no neighbour of -1.
+    if np.count_nonzero(breaks) >= most:
+        return None
+    return np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(rows)]])
+
+
+def _copy_runs(column: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Joins runs of rows, writing each byte once. A run that starts at -1 is zeros."""
+    column, item = np.asarray(column), column.shape[1:]  # A memory map is slow to slice.
+    zeros = np.zeros((lengths[starts < 0].max(initial=0), *item), column.dtype)
+    runs = [
+        zeros[:length] if start < 0 else column[start : start + length]
+        for start, length in zip(starts.tolist(), lengths.tolist(), strict=True)
+    ]
+    return np.concatenate(runs, out=recycled.empty((int(lengths.sum()), *item), column.dtype))
