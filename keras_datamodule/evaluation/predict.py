@@ -42,6 +42,7 @@ def predict(
     split: str | None = None,
     probabilities: bool = False,
     quantiles: Sequence[float] | None = None,
+    top_k: int | None = None,
 ) -> pl.DataFrame:
     """Runs the model over a source or a split, and returns its outputs beside the inputs' ids.
 
@@ -56,12 +57,25 @@ def predict(
         probabilities: Whether to add a column `probability_CLASS` for each class.
         quantiles: What the last axis of the output holds. [0.1, 0.9] gives columns that end in
             `_q10` and `_q90`.
+        top_k: For interactions: how many items to recommend to each user, leaving out those that
+            the user has seen. Without `split`, the default is 10.
 
     Example:
         >>> kdm.predict(model, data, "new.csv").write_parquet("predictions.parquet")
         >>> kdm.predict(model, data, split="test").filter(pl.col("prediction") != pl.col("truth"))
     """
     core, extras = core_of(data), extras_of(probabilities, quantiles)
+    if top_k is not None:
+        if not core.kind.recommends:
+            raise ValueError(
+                f"`top_k` is for the items of an InteractionDataModule, and {type(data).__name__} "
+                "recommends none. Leave it out, and filter the frame instead."
+            )
+        if split in core.hooks():
+            raise ValueError(
+                f"`top_k` needs the module's own `{split}_dataset`. Leave out `split`."
+            )
+        extras = dataclasses.replace(extras, top_k=checks.integer("top_k", top_k))
     if split is not None:
         if source is not None:
             raise ValueError("Pass `source` or `split`, not both.")

@@ -44,10 +44,12 @@ class Kind(abc.ABC, Generic[Loaded, State]):
         view_arguments: The module's arguments that don't change what is stored, such as a window's
             length. Changing one of them reuses a cached store.
         function_arguments: The module's arguments that take a function or its name.
+        recommends: Whether `predict` heeds `request.extras.top_k`. If not, `top_k` is refused.
     """
 
     view_arguments: ClassVar[tuple[str, ...]] = ()
     function_arguments: ClassVar[tuple[str, ...]] = ()
+    recommends: ClassVar[bool] = False
 
     @abc.abstractmethod
     def load(self, job: Job, state: State | None) -> Loaded:
@@ -97,6 +99,10 @@ class Kind(abc.ABC, Generic[Loaded, State]):
         """How `kdm.evaluate` scores that frame. By default, its columns' names and types tell."""
         return tasks_by_name(frame, request.extras)
 
+    def continued(self, part: Part, earlier: Part, state: State) -> Part:
+        """The part of an `eval` or `test` source, with what it needs of the source before it."""
+        return part
+
     def latest(self, parts: Mapping[str, Part]) -> Part | None:
         """The stored part to predict from when no source is given, if one makes sense."""
         return None
@@ -122,6 +128,10 @@ class Kind(abc.ABC, Generic[Loaded, State]):
     def setting_files(self) -> list[str]:
         """The files that learning opens beside the sources, such as a pretrained tokenizer."""
         return []
+
+    def side_sources(self) -> Mapping[str, Sequence[Source]]:
+        """The tables that learning reads beside train, in files or in memory, by argument."""
+        return {}
 
     def read_file(
         self, sources: Sequence[Source], reading: Reading, state: State | None

@@ -27,11 +27,13 @@ class Extras:
         quantiles: What the last axis of the model's output stands for, if anything.
         metrics: The metrics that `kdm.evaluate` will compute, if it was told. A kind may skip
             costly columns that none of them needs.
+        top_k: How many items to recommend. Only a kind that `recommends` is asked for it.
     """
 
     probabilities: bool = False
     quantiles: tuple[float, ...] = ()
     metrics: tuple[str, ...] = ()
+    top_k: int | None = None
 
     def quantile_columns(self, name: str) -> list[str]:
         """For "load": ["load_q10", "load_q50", "load_q90"]."""

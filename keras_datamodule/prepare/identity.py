@@ -24,11 +24,17 @@ _UNREADABLE = [0]
 
 
 class Origin:
-    """The sources of a store, and the state in which their files were found."""
+    """The sources of a store, and the state in which their files were found.
 
-    def __init__(self, kind: Kind, sources: Sources) -> None:
-        self.sources = sources
-        self._files = {s: [p for one in own for p in kind.files(one)] for s, own in sources.items()}
+    `sides` are the kind's `side_sources`, if it is about to learn from them.
+    """
+
+    def __init__(self, kind: Kind, sources: Sources, sides: Sources | None = None) -> None:
+        self.sources, self.with_sides = sources, {**sources, **(sides or {})}
+        self._files = {
+            name: [path for one in own for path in kind.files(one)]
+            for name, own in self.with_sides.items()
+        }
         for files in self._files.values():  # A saved dataset keeps its class names beside its data.
             files += filter(is_file, filter(None, dict.fromkeys(map(info_path, files))))
         self.stamps = {path: _stamp(path) for paths in self._files.values() for path in paths}
@@ -102,7 +108,7 @@ def store_name(cls: type, settings: Mapping[str, Any], origin: Origin) -> tuple[
             ]
             for source in own
         ]
-        for split, own in origin.sources.items()
+        for split, own in origin.with_sides.items()
     }
     if unknown := sorted({*settings["unknown"], *fingerprint.unknown}):
         warnings.warn(

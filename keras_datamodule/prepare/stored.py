@@ -31,7 +31,7 @@ def prepare(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> Prepared
 def store(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> "Stored":
     """Opens the store of these sources, building it if need be."""
     kind = recipe.kind
-    origin = identity.Origin(kind, sources)
+    origin = identity.Origin(kind, sources, None if learnt else kind.side_sources())
 
     def build(writer: StoreWriter) -> None:
         nonlocal learnt
@@ -73,7 +73,10 @@ class Stored:
         self.learnt, self._kind, self._origin = learnt, recipe.kind, origin
         self.parts: dict[str, Part] = {}
         self.examples: dict[str, Examples] = {}
-        for source, part in parts.items():
+        earlier: Part | None = None
+        for source, own in parts.items():
+            part = own if earlier is None else self._kind.continued(own, earlier, learnt.state)
+            earlier = part
             for split, units in steps.units_by_split(source, part).items():
                 self.parts[split] = part
                 self.examples[split] = _examples(recipe, learnt, split, part, units)

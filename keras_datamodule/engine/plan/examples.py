@@ -42,6 +42,7 @@ class Examples:
         buckets: Narrower widths for some free axes, batch by batch.
         batch_tokens: Replaces the batch size: rows times the widest bucketed axis (without
             buckets, the widest of `widths`) stays within it.
+        most_rows: Caps the batch size, for examples so large that a usual batch wouldn't fit.
         multiple: Makes the rows of each training batch a multiple of this.
         sources: How many of `ids` belong to each source of a mixture, in turn.
         weight_rank: Filler rows need weights. If `gather` gives none, 1 makes [B], and 2 [B, 1].
@@ -61,6 +62,7 @@ class Examples:
     token_weights: bool = False
     notes: Mapping[str, Any] = field(default_factory=dict)
     row_widths: Mapping[str, np.ndarray] = field(default_factory=dict)
+    most_rows: int | None = None
 
     def __len__(self) -> int:
         return len(self.ids)

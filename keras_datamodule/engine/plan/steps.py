@@ -193,7 +193,8 @@ class Plan:
         else:
             longest = examples.buckets.longest[slice(None) if self._grouped else slice(-1, None)]
         if examples.batch_tokens is None:
-            return np.full(len(longest), max(multiple, self.batching.size // multiple * multiple))
+            size = min(self.batching.size, examples.most_rows or self.batching.size)
+            return np.full(len(longest), max(multiple, size // multiple * multiple))
         rows = self.batching.rows_within(examples.batch_tokens, longest, multiple)
         if not rows.all():
             raise DataError(

@@ -1,0 +1,1 @@
+"""Recommendation: a log of which user touched which item."""
