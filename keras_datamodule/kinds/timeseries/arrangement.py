@@ -12,7 +12,7 @@ from keras_datamodule.kinds.timeseries.splits import series_ends
 from keras_datamodule.kinds.timeseries.state import SeriesState
 from keras_datamodule.kinds.timeseries.succession import Predecessor
 from keras_datamodule.kinds.timeseries.timeline import Arranger, Timeline
-from keras_datamodule.kinds.timeseries.wide import STEP
+from keras_datamodule.kinds.timeseries.wide import STEP, LengthenedTable
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.dates.times import TimeFormat
 from keras_datamodule.readers.tables import Table
@@ -88,12 +88,13 @@ def _arranger(
     table: Table, roles: SeriesRoles, job: Job, settings: Settings, learnt: SeriesState | None
 ) -> Arranger:
     format = TimeFormat(numbers="number")
+    header = table.header if isinstance(table, LengthenedTable) else None
     if roles.time:
         options, known = job.reading.options, learnt.format if learnt else None
         if isinstance(settings.freq, int | float) and not options.time_format:
             options = replace(options, time_format="number")  # Whatever they look like.
-        format = TimeFormat.detect(table.chunks, roles.time, options, known)
-    return Arranger(
+        format = TimeFormat.detect((header or table).chunks, roles.time, options, known)
+    arranger = Arranger(
         roles.time,
         roles.series,
         format,
@@ -103,6 +104,10 @@ def _arranger(
         settings.end if job.split == "train" else None,
         job.reading.ledger,
     )
+    if header and not learnt:  # Where many cells are empty, the others would show a longer step.
+        steps = replace(arranger, series=(), end=None, ledger=Ledger()).arrange(header)
+        return replace(arranger, frequency=steps.frequency)
+    return arranger
 
 
 def _after(timeline: Timeline, rows: np.ndarray) -> np.ndarray:

@@ -63,6 +63,7 @@ class Predecessor:
         overlaps = (instants[rows[series]] <= self.lasts.instants[before]) & (
             instants[rows[series + 1] - 1] >= self.firsts.instants[before]
         )
+        job.reading.ledger.count(f"series that overlap `{self.split}` in time", overlaps.sum())
         for one, other in zip(series[overlaps][:1], before[overlaps], strict=False):
             show = timeline.format.show
             warnings.warn(

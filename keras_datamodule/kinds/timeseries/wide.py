@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -25,6 +25,13 @@ _BLOCK_CELLS = 1 << 18
 _DATE_IN_DIGITS = re.compile(r"(19|20)\d\d([01]\d([0-3]\d)?)?")
 
 
+@dataclass(frozen=True, kw_only=True)
+class LengthenedTable(Table):
+    """A table that was wide. `header` has a row for each of its columns of steps, empty or not."""
+
+    header: Table
+
+
 def lengthen(table: Table, roles: SeriesRoles, job: Job) -> tuple[Table, SeriesRoles]:
     """The long table, and its roles. An empty cell gets no row, so it is an absent step."""
     source, free = ", ".join(map(str, job.sources)), _others(table, roles)
@@ -44,7 +51,9 @@ def lengthen(table: Table, roles: SeriesRoles, job: Job) -> tuple[Table, SeriesR
     types |= {time: "string" if times else "int", VALUE: "float64"}
     types |= {} if roles.series else {SERIES: "int"}
     roles = replace(roles, time=(time,), targets=(VALUE,), series=roles.series or (SERIES,))
-    return Table(chunks, types, table.marks), roles
+    names = Spool([Chunk.at(labels.to_frame(), source, "step column", 1)], job.reading.scratch)
+    header = Table(names, {time: types[time]})
+    return LengthenedTable(chunks, types, table.marks, header=header), roles
 
 
 def warn_if_wide(table: Table, job: Job, remedy: str = 'pass layout="wide"') -> None:
@@ -53,6 +62,10 @@ def warn_if_wide(table: Table, job: Job, remedy: str = 'pass layout="wide"') -> 
     dates = _dates_among(names, None) or list(filter(_DATE_IN_DIGITS.fullmatch, names))
     # Columns 0, 1, ..., 2047 are counted, although some of them look like years.
     if len(dates) > 1 and not {"0", "1"} & set(names):
+        # The count is kept with the store, so a run from the cache is told too.
+        job.reading.ledger.count(
+            f"columns named after times (to window along them, {remedy})", len(dates)
+        )
         warnings.warn(
             f"{job.sources[0]}: columns such as {quote(dates[0])} and {quote(dates[1])} are named "
             f"after times, but windows run down the rows. If each row is a series, {remedy}.",

@@ -69,8 +69,9 @@ class WindowKind(SeriesKind):
 
     def load(self, job: Job, state: SeriesState | None) -> Preparation:
         loaded = super().load(job, state)
-        if self.label in (unused := job.reading.ledger.detected.get("columns with no role", [])):
-            unused.remove(self.label)
+        detected, title = job.reading.ledger.detected, "columns with no role"
+        if unused := [name for name in detected.pop(title, ()) if name != self.label]:
+            detected[title] = unused
         return loaded
 
     def remedy_for_codes(self, column: str) -> str:

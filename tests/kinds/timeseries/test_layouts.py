@@ -61,6 +61,14 @@ def test_the_rows_of_a_wide_array_are_series_and_an_empty_cell_is_an_absent_step
     assert pairs(gathered(zeros)) == [[1, 0], [0, 3], [4, 5]]
 
 
+def test_the_step_of_a_wide_table_is_that_of_its_columns(write, gathered):
+    path = write("w.csv", "id," + ",".join(f"2020-01-0{n}" for n in range(1, 6)), "a,1,,3,,5")
+    data = Series(
+        path, layout="wide", series="id", window=4, missing="fill", fill_value={"value": 0}
+    )
+    assert pairs(gathered(data)) == [[1, 0, 3, 0, 5]]
+
+
 def test_bad_wide_tables_are_refused_with_their_place(write):
     long = write("long.csv", "id,a,b", *(f"s{n},1,2" for n in range(5)), "t,1,2,3")
     with pytest.raises(kdm.DataError, match=r"long.csv, line 7"):
@@ -74,10 +82,11 @@ def test_bad_wide_tables_are_refused_with_their_place(write):
 
 @pytest.mark.parametrize("module", [Series, kdm.WindowDataModule])
 @pytest.mark.parametrize("names", ["2021-03-01,2021-03-02", "1/22/20,1/23/20", "1960,1961"])
-def test_a_column_for_each_date_is_not_windowed_in_silence(module, names, write):
+def test_a_column_for_each_date_is_not_windowed_in_silence(module, names, write, caplog):
     path = write("w.csv", f"place,{names}", "a,1.5,2", "b,3.5,4", "c,5.5,6")
     with pytest.warns(UserWarning, match='layout="wide"'):
         module(path, window=1, header=True).prepare()
+    assert "columns named after times" in caplog.text
 
 
 def test_a_target_of_text_points_to_the_window_module():
