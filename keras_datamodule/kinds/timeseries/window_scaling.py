@@ -1,8 +1,11 @@
 """`scale_per_window`: standardises each window by its own inputs, as it is gathered."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+
+_CACHED_VALUES = 1 << 17  # So many are scaled at a time, which keeps every pass in the cache.
 
 
 class WindowScale(NamedTuple):
@@ -12,9 +15,11 @@ class WindowScale(NamedTuple):
     spread: np.ndarray
 
     def apply(self, values: np.ndarray) -> np.ndarray:
-        """Scales `[windows, steps, targets]`."""
-        steps = values.shape[1]
-        return (values - _along(self.center, steps)) / _along(self.spread, steps)
+        """Scales `[windows, steps, targets]` in place, and returns it."""
+        for some in _pieces(values):
+            values[some] -= _along(self.center[some], values.shape[1])
+            values[some] /= _along(self.spread[some], values.shape[1])
+        return values
 
     def invert(self, values: np.ndarray) -> np.ndarray:
         """Undoes `apply` for `[windows, ..., targets]`, in float64."""
@@ -24,6 +29,18 @@ class WindowScale(NamedTuple):
 
 def standardize(inputs: np.ndarray) -> WindowScale:
     """Scales `[windows, steps, targets]` in place. A constant window is shifted and not divided."""
+    center, spread = np.empty((2, len(inputs), inputs.shape[2]), np.float32)
+    for some in _pieces(inputs):
+        center[some], spread[some] = _standardize(inputs[some])
+    return WindowScale(center, spread)
+
+
+def _pieces(values: np.ndarray) -> Iterator[slice]:
+    step = _CACHED_VALUES // (values.shape[1] * values.shape[2]) + 1
+    return (slice(start, start + step) for start in range(0, len(values), step))
+
+
+def _standardize(inputs: np.ndarray) -> WindowScale:
     steps, last = inputs.shape[1], inputs[:, -1].copy()
     # Changes from the last value keep their digits in float32, and are exactly 0 if it is constant.
     inputs -= _along(last, steps)
@@ -41,4 +58,8 @@ def standardize(inputs: np.ndarray) -> WindowScale:
 
 def _along(values: np.ndarray, steps: int) -> np.ndarray:
     """Repeats `[windows, targets]` for each step. NumPy is slow to broadcast a short axis."""
-    return values[:, None] if values.shape[1] == 1 else np.repeat(values[:, None], steps, axis=1)
+    windows, targets = values.shape
+    if targets == 1:
+        return values[:, None]
+    eight = values[:, None].repeat(8, axis=1).reshape(windows, 1, -1)  # Longer runs copy faster.
+    return eight.repeat(-(-steps // 8), axis=1).reshape(windows, -1, targets)[:, :steps]
