@@ -1,7 +1,7 @@
 """Reads a log of interactions, rejects its bad rows, and numbers its users and items."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,11 +19,13 @@ from keras_datamodule.kind.job import no_examples
 from keras_datamodule.kinds.interactions.settings import LogColumns
 from keras_datamodule.kinds.interactions.state import InteractionState
 from keras_datamodule.ledger import Ledger
-from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.chunk import Chunk, batches
 from keras_datamodule.readers.dates.times import TimeFormat
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.types.ids import id_types
+
+_KEYS_AT_ONCE = 1 << 20  # Each lookup among a million users takes half a second, however few keys.
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,19 @@ class NumberedKeys:
     def of(cls, table: Table, column: str) -> "NumberedKeys":
         """Goes over the chunks twice, so that the whole column is never in memory as text."""
         chunks, counts = table.chunks, Counts()
-        for chunk in chunks.select([column]):
-            counts.add(keys_of(chunk.frame[column]))
+
+        def pieces() -> Iterator[pl.Series]:
+            for batch in batches(chunks.select([column]), _KEYS_AT_ONCE, len):
+                yield keys_of(pl.concat([chunk.frame[column] for chunk in batch], rechunk=True))
+
+        for keys in pieces():
+            counts.add(keys)
         distinct = Vocabulary(counts.ranked())
         codes, firsts = np.empty(chunks.rows, np.int32), np.full(len(distinct), chunks.rows)
         start = 0
-        for chunk in chunks.select([column]):
-            stop = start + len(chunk)
-            codes[start:stop] = distinct.lookup(keys_of(chunk.frame[column]), -1)
+        for keys in pieces():
+            stop = start + len(keys)
+            codes[start:stop] = distinct.lookup(keys, -1)
             np.minimum.at(firsts, codes[start:stop], np.arange(start, stop))
             start = stop
         order = np.argsort(firsts)
