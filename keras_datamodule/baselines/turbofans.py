@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
+import keras
 import numpy as np
 import polars as pl
 
@@ -26,6 +27,7 @@ COLUMNS = [
 ]
 
 
+@keras.saving.register_keras_serializable("keras_datamodule")
 class TurbofanDataModule(WindowDataModule):
     """Reads `train_FD001.txt` and its kin as they are published. The label is `life`, in cycles.
 
