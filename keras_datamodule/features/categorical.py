@@ -14,7 +14,7 @@ from keras_datamodule import checks
 from keras_datamodule.errors import quote
 from keras_datamodule.features import cells
 from keras_datamodule.features.cells import Cells, Shape
-from keras_datamodule.features.spec import Columns, Encoder, Spec
+from keras_datamodule.features.spec import Columns, Encoder, Spec, Tally
 from keras_datamodule.features.vocabulary import Counts, Vocabulary, read_vocabulary
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
@@ -84,20 +84,33 @@ class Categorical(Spec):
             chunk = cells.screen_shape(name, self.shape, chunk, ledger)
         return screen_text(name, chunk, ledger)
 
-    def fit(self, name: str, chunks: Iterable[Chunk]) -> Encoder:
-        if self.hash_buckets or self.vocabulary is not None:
-            return CategoricalEncoder(name, self, [])
-        counts = Counts()
-        for chunk in chunks:
-            keys = keys_of(Cells.of(chunk.frame[name]).values)
-            counts.add(keys)
-            if self.default and (keys.has_nulls() or chunk.frame[name].has_nulls()):
-                counts.add(pl.Series([self.default]))
-        limit = self.vocab_size and self.vocab_size - FIRST_VALUE
-        return CategoricalEncoder(name, self, counts.ranked(self.min_count, limit))
+    def tally(self, name: str) -> Tally | None:
+        is_given = self.hash_buckets or self.vocabulary is not None
+        return None if is_given else CategoryTally(name, self)
 
     def restore(self, name: str, state: Mapping[str, Any]) -> Encoder:
-        return CategoricalEncoder(name, self, state["vocabulary"])
+        return CategoricalEncoder(name, self, state.get("vocabulary", []))
+
+
+class CategoryTally(Tally):
+    """How often each value of a column occurs."""
+
+    def __init__(self, name: str, spec: Categorical) -> None:
+        self.name, self.spec, self.counts = name, spec, Counts()
+
+    def add(self, chunk: Chunk) -> None:
+        column = chunk.frame[self.name]
+        keys = keys_of(Cells.of(column).values)
+        self.counts.add(keys)
+        if self.spec.default and (keys.has_nulls() or column.has_nulls()):
+            self.counts.add(pl.Series([self.spec.default]))
+
+    def merge(self, other: "CategoryTally") -> None:
+        self.counts.merge(other.counts)
+
+    def states(self) -> dict[str, dict[str, Any]]:
+        limit = self.spec.vocab_size and self.spec.vocab_size - FIRST_VALUE
+        return {self.name: {"vocabulary": self.counts.ranked(self.spec.min_count, limit)}}
 
 
 class CategoricalEncoder(Encoder):

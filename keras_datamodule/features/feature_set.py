@@ -10,8 +10,8 @@ import numpy as np
 from keras_datamodule.engine.arrays import Ragged, SparseArray
 from keras_datamodule.features import cells
 from keras_datamodule.features.categorical import CategoricalEncoder
-from keras_datamodule.features.numeric import Numeric, NumericEncoder, fit_scalars
-from keras_datamodule.features.spec import Columns, Encoder, Spec, padded_width
+from keras_datamodule.features.numeric import Numeric, NumericEncoder, ScalarTally
+from keras_datamodule.features.spec import Columns, Encoder, Spec, Tally, padded_width, run_tallies
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 
@@ -64,18 +64,25 @@ class FeatureSet:
         prefix: str = "x",
         fitted: Mapping[str, Encoder] = {},
     ) -> Self:
-        """Learns from the training rows, except for the features that are `fitted` already."""
-        scalars: dict[str | None, dict[str, Numeric]] = defaultdict(dict)
-        encoders: dict[str, Encoder] = {}
+        """Learns from the training rows, except for the features that are `fitted` already.
+
+        All features share one pass, apart from texts, whose tokenizers make their own.
+        """
+        scalars: dict[str | None, list[str]] = defaultdict(list)
+        encoders, tallies = dict(fitted), list[Tally]()
         for name, spec in specs.items():
             if name in fitted:
-                encoders[name] = fitted[name]
-            elif type(spec) is Numeric and not spec.shape:
-                scalars[spec.scale][name] = spec
+                continue
+            if type(spec) is Numeric and not spec.shape:
+                scalars[spec.scale].append(name)
+            elif tally := spec.tally(name):
+                tallies.append(tally)
             else:
                 encoders[name] = spec.fit(name, rows(spec.fields(name)))
-        for group in scalars.values():
-            encoders.update(fit_scalars(group, rows(list(group))))
+        tallies += [ScalarTally(names, scale) for scale, names in scalars.items()]
+        tallied = [name for name in specs if name not in encoders]
+        states = run_tallies(tallies, lambda: rows(tallied))
+        encoders |= {name: specs[name].restore(name, states[name]) for name in tallied}
         return cls(specs, {name: encoders[name] for name in specs}, prefix)
 
     def state(self) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule import checks
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.features import cells
 from keras_datamodule.features.categorical import Categorical, not_text
 from keras_datamodule.features.cells import Cells
@@ -86,13 +87,22 @@ def infer_specs(
     integers are float32 too, if that holds them all. A column that is neither numbers nor text,
     such as times or the bytes of an image, gets no spec.
     """
-    columns: dict[str, _Column] = {}
-    for chunk in chunks:
-        for name in names:
-            values = chunk.frame[name]
-            columns.setdefault(name, _Column(values.dtype)).add(values)
-    specs = {name: column.spec(scale, floats) for name, column in columns.items()}
-    return {name: spec for name, spec in specs.items() if spec}
+
+    def summarize() -> dict[str, _Column]:
+        columns: dict[str, _Column] = {}
+        for chunk in chunks:
+            for name in names:
+                values = chunk.frame[name]
+                columns.setdefault(name, _Column(values.dtype)).add(values)
+        return columns
+
+    def merge(pieces: Iterable[dict[str, _Column]]) -> dict[str, Spec]:
+        found = list(filter(None, pieces))
+        columns = {name: pooling.merged(own[name] for own in found) for name in names if found}
+        specs = {name: column.spec(scale, floats) for name, column in columns.items()}
+        return {name: spec for name, spec in specs.items() if spec}
+
+    return pooling.pooled(summarize, merge)
 
 
 class _Column:
@@ -117,6 +127,15 @@ class _Column:
             lengths = column.arr.len() if column.dtype == pl.Array else column.list.len()
             self._lengths[axis].update(dict(lengths.fill_null(0).value_counts().rows()))
             column, axis = column.explode(empty_as_null=False, keep_nulls=False), axis + 1
+
+    def merge(self, other: "_Column") -> None:
+        if self._leaf == pl.Null or (self._leaf.is_integer() and other._leaf.is_float()):
+            self._dtype, self._leaf = other._dtype, other._leaf
+        self._has_gaps |= other._has_gaps
+        self._is_large |= other._is_large
+        self._is_binary |= other._is_binary
+        for axis, lengths in other._lengths.items():
+            self._lengths[axis].update(lengths)
 
     def spec(self, scale: str | None, floats: bool) -> Spec | None:
         leaf, shape = self._leaf, self._shape()

@@ -11,14 +11,15 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import quote, suggest
 from keras_datamodule.features import cells
-from keras_datamodule.features.categorical import Categorical, keys_of, screen_text
+from keras_datamodule.features.categorical import Categorical, CategoryTally, keys_of, screen_text
 from keras_datamodule.features.cells import Cells
 from keras_datamodule.features.feature_set import FeatureSet, Pass
-from keras_datamodule.features.numeric import Numeric, NumericEncoder, rows_missing
-from keras_datamodule.features.spec import Columns, Encoder, Spec
-from keras_datamodule.features.vocabulary import Counts, Vocabulary
+from keras_datamodule.features.numeric import NumberTally, Numeric, NumericEncoder, rows_missing
+from keras_datamodule.features.spec import Columns, Encoder, Spec, Tally
+from keras_datamodule.features.vocabulary import Vocabulary
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.types import precision
@@ -53,23 +54,34 @@ class Target(Numeric):
         missing = rows_missing(chunk.frame[name])
         return chunk.reject(missing, name, _MISSING.format("label"), ledger)
 
-    def fit(self, name: str, chunks: Iterable[Chunk]) -> "TargetEncoder":
-        seen = np.zeros(_MOST_CLASSES + 1, np.int64)  # The last counts what is no class id.
-
-        def counted(chunk: Chunk) -> Chunk:
-            np.add.at(seen, _class_ids(chunk.frame[name]), 1)
-            return chunk
-
-        state = super().fit(name, map(counted, chunks)).state()
-        may_be_ids = self.size == 1 and not (self.scale or seen[-1])
-        classes = max(2, len(np.trim_zeros(seen, "b"))) if may_be_ids else None
-        return self.restore(name, state | {"num_classes": classes})
+    def tally(self, name: str) -> Tally:
+        return _TargetTally(name, self)
 
     def restore(self, name: str, state: Mapping[str, Any]) -> "TargetEncoder":
         encoder = TargetEncoder.from_state(name, self, state)
         encoder.num_classes = state["num_classes"]
         encoder.train_classes = state.get("train_classes", encoder.num_classes)
         return encoder
+
+
+class _TargetTally(NumberTally):
+    def __init__(self, name: str, spec: Target) -> None:
+        super().__init__(name, spec)
+        # The greatest class id so far, or `_MOST_CLASSES` once the label can't be one.
+        self.greatest = 0 if spec.size == 1 and not spec.scale else _MOST_CLASSES
+
+    def add(self, chunk: Chunk) -> None:
+        super().add(chunk)
+        if self.greatest < _MOST_CLASSES:
+            self.greatest = int(_class_ids(chunk.frame[self.name]).max(initial=self.greatest))
+
+    def merge(self, other: Any) -> None:
+        super().merge(other)
+        self.greatest = max(self.greatest, other.greatest)
+
+    def states(self) -> dict[str, dict[str, Any]]:
+        classes = max(2, self.greatest + 1) if self.greatest < _MOST_CLASSES else None
+        return {self.name: super().states()[self.name] | {"num_classes": classes}}
 
 
 class TargetEncoder(NumericEncoder):
@@ -103,30 +115,45 @@ def cover_classes(labels: FeatureSet, rows: Pass, ledger: Ledger) -> list[dict[s
             if encoder.spec.size == 1 and not encoder.scaler:
                 _count_stray_negatives(name, rows([name]), ledger)
             continue
+        greatest = 0
         for chunk in rows([name]):
             ids = _class_ids(chunk.frame[name].drop_nulls())
             outside = np.count_nonzero(ids >= encoder.train_classes)
             ledger.count(f"labels of {quote(name)} outside the range of train's", int(outside))
-            greatest = ids.max(initial=0, where=ids < _MOST_CLASSES)
-            encoder.num_classes = max(encoder.num_classes, int(greatest) + 1)
+            greatest = int(ids.max(initial=greatest, where=ids < _MOST_CLASSES))
+        overall = pooling.pooled(lambda own=greatest: own, max)  # type: ignore[misc]
+        encoder.num_classes = max(encoder.num_classes, overall + 1)
     return FeatureSet(labels.specs, encoders).state()
 
 
 def _count_stray_negatives(name: str, chunks: Iterable[Chunk], ledger: Ledger) -> None:
     """Finds the -1 that marks an unlabelled row among 0, 1, 2. An even -1, 0, 1 is a scale."""
+
+    def judge(pieces: list[Counter[float] | None]) -> list[dict[str, int]]:
+        seen = sum(filter(None, pieces), Counter[float]())
+        lowest = min(seen, default=0)
+        is_rare = 2 * len(seen) * seen[lowest] < seen.total()
+        is_alone = None not in pieces and sum(label < 0 for label in seen) == 1
+        if not (is_alone and len(seen) > 2 and (is_rare or len(seen) > 3)):
+            return [{} for _ in pieces]
+        note = f"labels of {quote(name)} that are {lowest:.0f}, while all others could be class ids"
+        return [{note: own[lowest] if own else 0} for own in pieces]
+
+    for note, number in pooling.shared_out(lambda: _whole_labels(name, chunks), judge).items():
+        ledger.count(note, number)
+
+
+def _whole_labels(name: str, chunks: Iterable[Chunk]) -> Counter[float] | None:
+    """How often each label occurs. None as soon as they can't be class ids and one mark."""
     seen: Counter[float] = Counter()
     for chunk in chunks:
         values = Cells.of(chunk.frame[name]).values.cast(pl.Float64, strict=False).drop_nulls()
         if ((values != values.floor()) | (values >= _MOST_CLASSES)).any():
-            return
+            return None
         seen.update(dict(values.alias("label").value_counts().rows()))
         if sum(label < 0 for label in seen) > 1:
-            return
-    lowest = min(seen, default=0)
-    is_rare = 2 * len(seen) * seen[lowest] < seen.total()
-    if lowest < 0 and len(seen) > 2 and (is_rare or len(seen) > 3):
-        note = f"labels of {quote(name)} that are {lowest:.0f}, while all others could be class ids"
-        ledger.count(note, seen[lowest])
+            return None
+    return seen
 
 
 def _class_ids(labels: pl.Series) -> np.ndarray:
@@ -176,16 +203,17 @@ class Classes(Spec):
         chunk = chunk.reject(missing, name, problem, ledger)
         return ClassEncoder(name, self, self.names).screen(chunk, ledger) if self.names else chunk
 
-    def fit(self, name: str, chunks: Iterable[Chunk]) -> "ClassEncoder":
-        if self.names:
-            return ClassEncoder(name, self, self.names)
-        counts = Counts()
-        for chunk in chunks:
-            counts.add(keys_of(Cells.of(chunk.frame[name]).values))
-        return ClassEncoder(name, self, sorted_classes(pl.Series(counts.ranked(), dtype=pl.String)))
+    def tally(self, name: str) -> Tally | None:
+        return None if self.names else _ClassTally(name, Categorical())
 
     def restore(self, name: str, state: Mapping[str, Any]) -> "ClassEncoder":
-        return ClassEncoder(name, self, state["class_names"])
+        return ClassEncoder(name, self, state.get("class_names", self.names))
+
+
+class _ClassTally(CategoryTally):
+    def states(self) -> dict[str, dict[str, Any]]:
+        names = pl.Series(self.counts.ranked(), dtype=pl.String)
+        return {self.name: {"class_names": sorted_classes(names)}}
 
 
 def sorted_classes(names: pl.Series) -> list[str]:

@@ -1,7 +1,7 @@
 """Numbers: scalars, vectors and lists, with missing values filled in and optional scaling."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,12 +10,13 @@ import polars as pl
 
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.engine.store.columns import Column
 from keras_datamodule.errors import quote
 from keras_datamodule.features import cells, scalers
 from keras_datamodule.features.cells import Cells, Shape
 from keras_datamodule.features.scalers import Scaler, Statistics
-from keras_datamodule.features.spec import Columns, Encoder, Spec
+from keras_datamodule.features.spec import Columns, Encoder, Spec, Tally
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.types import precision
@@ -85,13 +86,8 @@ class Numeric(Spec):
         kept = cells.reject_values(name, column, bad, problem, chunk, ledger)
         return chunk if kept is chunk else Numeric.screen(self, name, kept, ledger)
 
-    def fit(self, name: str, chunks: Iterable[Chunk]) -> "NumericEncoder":
-        statistics = Statistics(self.size, self.scale)
-        for chunk in chunks:
-            numbers = _as_numbers(Cells.of(chunk.frame[name]).values)
-            statistics.add(numbers.to_numpy().reshape(-1, self.size))
-        scaler = statistics.scaler() if self.scale else None
-        return NumericEncoder(name, self, statistics.mean, scaler)
+    def tally(self, name: str) -> Tally:
+        return NumberTally(name, self)
 
     def restore(self, name: str, state: Mapping[str, Any]) -> "NumericEncoder":
         return NumericEncoder.from_state(name, self, state)
@@ -182,18 +178,49 @@ class NumericEncoder(Encoder):
         return precision.narrow(values, self.spec.dtype, self.name, ledger)
 
 
-def fit_scalars(specs: Mapping[str, Numeric], chunks: Iterable[Chunk]) -> dict[str, NumericEncoder]:
-    """Fits scalar features that share a `scale` in one pass, as a wide table needs."""
-    scale = next(iter(specs.values())).scale
-    statistics = Statistics(len(specs), scale)
-    for chunk in chunks:
-        columns = [_as_numbers(_scalars(chunk.frame[name])).to_numpy() for name in specs]
-        statistics.add(np.stack(columns, dtype=np.float64).T)
-    scaler = statistics.scaler() if scale else None
-    return {
-        name: NumericEncoder(name, spec, statistics.mean[[i]], scaler and scaler.select([i]))
-        for i, (name, spec) in enumerate(specs.items())
-    }
+class NumberTally(Tally):
+    """The statistics of each place of one feature."""
+
+    def __init__(self, name: str, spec: Numeric) -> None:
+        self.name, self.statistics = name, Statistics(spec.size, spec.scale)
+
+    def place(self, chunks: Callable[[], Iterable[Chunk]]) -> None:
+        if self.statistics.method == "robust":
+            rows = pooling.before(lambda: sum(len(self.matrix(chunk)) for chunk in chunks()))
+            self.statistics.skip(rows)
+
+    def matrix(self, chunk: Chunk) -> np.ndarray:
+        """The chunk's values, with a column for each of the statistics'."""
+        numbers = _as_numbers(Cells.of(chunk.frame[self.name]).values)
+        return numbers.to_numpy().reshape(-1, len(self.statistics.mean))
+
+    def add(self, chunk: Chunk) -> None:
+        self.statistics.add(self.matrix(chunk))
+
+    def merge(self, other: "NumberTally") -> None:
+        self.statistics.merge(other.statistics)
+
+    def states(self) -> dict[str, dict[str, Any]]:
+        scaler = self.statistics.scaler().state() if self.statistics.method else None
+        return {self.name: {"mean": self.statistics.mean.tolist(), "scaler": scaler}}
+
+
+class ScalarTally(NumberTally):
+    """The statistics of scalar features that share a `scale`, together, as a wide table needs."""
+
+    def __init__(self, names: list[str], scale: str | None) -> None:
+        self.names, self.statistics = names, Statistics(len(names), scale)
+
+    def matrix(self, chunk: Chunk) -> np.ndarray:
+        columns = [_as_numbers(_scalars(chunk.frame[name])).to_numpy() for name in self.names]
+        return np.stack(columns, dtype=np.float64).T
+
+    def states(self) -> dict[str, dict[str, Any]]:
+        scaler = self.statistics.scaler() if self.statistics.method else None
+        return {
+            name: {"mean": [float(mean)], "scaler": scaler and scaler.select([i]).state()}
+            for i, (name, mean) in enumerate(zip(self.names, self.statistics.mean, strict=True))
+        }
 
 
 def rows_missing(column: pl.Series) -> np.ndarray:

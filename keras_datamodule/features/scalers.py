@@ -117,12 +117,28 @@ class Statistics:
         values[missing] = 0
         count = len(values) - missing.sum(0) if missing.any() else len(values)
         mean = values.sum(0) / np.maximum(count, 1)
-        # Chan's update. Sums of raw squares would cancel for a large mean and a small spread.
-        shift, share = mean - self.mean, count / np.maximum(self.count + count, 1)
+        squares = 0
         if self.method == "standard":
             values -= mean
             values[missing] = 0
-            self._squares += np.einsum("ij,ij->j", values, values) + shift**2 * self.count * share
+            squares = np.einsum("ij,ij->j", values, values)
+        self._update(count, mean, squares)
+
+    def skip(self, rows: int) -> None:
+        """Says that so many rows come before these, so that the sample is that of one pass."""
+        self._sample.skip(rows)
+
+    def merge(self, other: "Statistics") -> None:
+        """Takes in the statistics of the rows that follow."""
+        self._sample.merge(other._sample)
+        self._low, self._high = np.fmin(self._low, other._low), np.fmax(self._high, other._high)
+        self._update(other.count, other.mean, other._squares)
+
+    def _update(self, count: Any, mean: np.ndarray, squares: Any) -> None:
+        # Chan's update. Sums of raw squares would cancel for a large mean and a small spread.
+        shift, share = mean - self.mean, count / np.maximum(self.count + count, 1)
+        if self.method == "standard":
+            self._squares += squares + shift**2 * self.count * share
         self.mean += shift * share
         self.count += count
 
@@ -219,6 +235,17 @@ class _Sample:
         lots = (numbers * 0.6180339887498949 % 1).astype(np.float32)
         self._seen += len(values)
         self._parts.append(self._thin(lots, values))
+        self._shrink()
+
+    def skip(self, rows: int) -> None:
+        self._seen += rows
+
+    def merge(self, other: "_Sample") -> None:
+        self._seen = other._seen  # It has skipped all the rows before its own.
+        self._parts += [self._thin(*part) for part in other._parts]
+        self._shrink()
+
+    def _shrink(self) -> None:
         while self._seen * self._share > self._capacity:
             self._share /= 2
             self._parts = [self._thin(*part) for part in self._parts]

@@ -5,13 +5,14 @@ chunks into stored columns, and rows of those columns into a batch.
 """
 
 import abc
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.features import cells
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
@@ -69,6 +70,48 @@ class Encoder(abc.ABC):
         """A short phrase for `describe()`."""
 
 
+class Tally(abc.ABC):
+    """A summary of the training rows of some features. Those of a source's pieces merge."""
+
+    @abc.abstractmethod
+    def add(self, chunk: Chunk) -> None:
+        """Takes in more rows."""
+
+    @abc.abstractmethod
+    def merge(self, other: Any) -> None:
+        """Takes in the same features' tally of the rows that follow."""
+
+    @abc.abstractmethod
+    def states(self) -> dict[str, dict[str, Any]]:
+        """What was learnt about each feature, for its spec's `restore`."""
+
+    def place(self, chunks: Callable[[], Iterable[Chunk]]) -> None:  # noqa: B027
+        """Runs before `add`, for a tally that must know where in the source its rows lie."""
+
+
+def run_tallies(
+    tallies: Sequence[Tally], chunks: Callable[[], Iterable[Chunk]]
+) -> dict[str, dict[str, Any]]:
+    """Feeds all the tallies in one pass, and returns each feature's state."""
+
+    def summarize() -> Sequence[Tally]:
+        for chunk in chunks():
+            for tally in tallies:
+                tally.add(chunk)
+        return tallies
+
+    def merge(pieces: Any) -> dict[str, dict[str, Any]]:
+        totals = next(pieces)
+        for piece in pieces:
+            for total, tally in zip(totals, piece, strict=True):
+                total.merge(tally)
+        return {name: state for total in totals for name, state in total.states().items()}
+
+    for tally in tallies:
+        tally.place(chunks)
+    return pooling.pooled(summarize, merge) if tallies else {}
+
+
 class Spec(abc.ABC):
     """The base of the feature specs, which are frozen dataclasses."""
 
@@ -92,9 +135,14 @@ class Spec(abc.ABC):
         """Rejects the rows that can't be encoded. It runs before examples are counted or split."""
         return chunk
 
+    def tally(self, name: str) -> Tally | None:
+        """An empty summary of what the feature learns from. By default there is nothing."""
+        return None
+
     def fit(self, name: str, chunks: Iterable[Chunk]) -> Encoder:
-        """Learns from one pass over the training rows. By default there is nothing to learn."""
-        return self.restore(name, {})
+        """Learns from the training rows, in a pass of its own."""
+        tally = self.tally(name)
+        return self.restore(name, run_tallies([tally], lambda: chunks)[name] if tally else {})
 
     @abc.abstractmethod
     def restore(self, name: str, state: Mapping[str, Any]) -> Encoder:

@@ -1,6 +1,7 @@
 """Counts distinct strings, and maps them to ids."""
 
 import functools
+import itertools
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.reading import Reading
 
 _MERGE_ROWS = 1 << 18
+_MOST_IN_ENUM = 1 << 16  # Every cast to an Enum takes time for each of its values.
 
 
 class Counts:
@@ -26,7 +28,18 @@ class Counts:
 
     def add(self, values: pl.Series) -> None:
         """Counts a String series. Nulls are left out."""
-        part = values.drop_nulls().rename("value").value_counts().cast({"count": pl.Int64})
+        self._add(values.drop_nulls().rename("value").value_counts().cast({"count": pl.Int64}))
+
+    def merge(self, other: "Counts") -> None:
+        """Adds another's counts."""
+        for part in other._parts:
+            self._add(part)
+
+    def __getstate__(self) -> dict[str, object]:
+        self._merge()  # Or a pickle would hold a common string once for each chunk.
+        return vars(self)
+
+    def _add(self, part: pl.DataFrame) -> None:
         self._parts.append(part)
         self._waiting += part.height
         if self._waiting > max(_MERGE_ROWS, self._parts[0].height):  # Keeps the total cost linear.
@@ -43,42 +56,70 @@ class Counts:
         return merged
 
 
+class _Places:
+    """Finds strings among many distinct ones, by a search of their sorted hashes."""
+
+    def __init__(self, values: pl.Series) -> None:
+        self.values = values
+        self._enum = pl.Enum(values) if len(values) <= _MOST_IN_ENUM else None
+        for seed in itertools.count() if self._enum is None else ():
+            hashes = values.hash(seed).to_numpy()
+            self._seed, self._order = seed, np.argsort(hashes).astype(np.int32)
+            self._hashes = hashes[self._order]
+            same = np.flatnonzero(self._hashes[1:] == self._hashes[:-1])
+            if values.gather(self._order[same]).equals(values.gather(self._order[same + 1])):
+                break  # No two strings share a hash.
+
+    def of(self, strings: pl.Series) -> pl.Series:
+        """Each string's place, as Int32. Null if it has none."""
+        if self._enum is not None:
+            return strings.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
+        strings = strings.cast(pl.String)
+        hashes = strings.hash(self._seed).to_numpy()
+        order, places = np.argsort(hashes), np.empty(len(hashes), np.int32)  # Sorted is quicker.
+        places[order] = self._order.take(np.searchsorted(self._hashes, hashes[order]), mode="clip")
+        return pl.Series(places).set(self.values.gather(places).ne_missing(strings), None)
+
+
 class Vocabulary:
     """Distinct strings with consecutive ids from `first_id` on."""
 
     def __init__(self, values: Sequence[str], first_id: int = 0) -> None:
         self.values = list(values)
         self.first_id = first_id
-        self._enum = pl.Enum(self.values)  # Holds its hash table, so no lookup rebuilds one.
+        self._places = _Places(pl.Series(self.values, dtype=pl.String))
 
     def __len__(self) -> int:
         return len(self.values)
 
     def lookup(self, values: pl.Series, unknown: int) -> np.ndarray:
         """The int32 ids of a String series. A null or an unlisted string gets `unknown`."""
-        places = values.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
-        return (places + self.first_id).fill_null(unknown).to_numpy(writable=True)
+        return (self._places.of(values) + self.first_id).fill_null(unknown).to_numpy(writable=True)
 
     def count_lookalikes(self, name: str, values: pl.Series, ledger: Ledger) -> None:
         """Counts the values that are another spelling of a listed one: "north" beside "North"."""
+        firsts, folded = self._first_spellings
         odd = values.drop_nulls()
-        odd = odd.filter(odd.cast(self._first_spellings[1], strict=False).is_null())
+        odd = odd.filter(firsts.of(odd).is_null())
         if not len(odd):
             return
-        found = pl.DataFrame({"odd": odd, "folded": _folded(odd)})
-        pairs = found.join(self._first_spellings[0], "folded", maintain_order="left")
+        usual = firsts.values.gather(folded.of(_folded(odd)))
+        pairs = pl.DataFrame({"odd": odd, "usual": usual}).drop_nulls()
         if pairs.height:
             start = f"values kept apart from a near-identical spelling in {quote(name)}"
             note = next((note for note in ledger.counts if note.startswith(start)), None)
-            ledger.count(note or f"{start}, as {_pair(*pairs['odd', 'value'].row(0))}", len(pairs))
+            ledger.count(note or f"{start}, as {_pair(*pairs.row(0))}", len(pairs))
 
     @functools.cached_property
-    def _first_spellings(self) -> tuple[pl.DataFrame, pl.Enum]:
-        """The first value that has each folded form: as a table by that form, and as a type."""
-        values = pl.Series(self.values, dtype=pl.String)
-        table = pl.DataFrame({"value": values, "folded": _folded(values)})
-        table = table.filter(pl.col("folded").is_first_distinct() & (pl.col("folded") != ""))
-        return table, self._enum if table.height == len(values) else pl.Enum(table["value"])
+    def _first_spellings(self) -> tuple[_Places, _Places]:
+        """The first value that has each folded form, and those forms in the same order."""
+        values = self._places.values
+        folded = _folded(values)
+        if folded.equals(values) and (folded != "").all():
+            return self._places, self._places
+        is_first = folded.is_first_distinct() & (folded != "")
+        firsts = self._places if is_first.all() else _Places(values.filter(is_first))
+        return firsts, _Places(folded.filter(is_first))
 
 
 def _folded(values: pl.Series) -> pl.Series:

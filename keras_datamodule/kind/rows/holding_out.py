@@ -1,12 +1,16 @@
 """Holds rows out by their class, their group or their time."""
 
+import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from keras_datamodule.engine.plan.split import SPLITS, TRAIN, HoldOut
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import quote
 from keras_datamodule.features.categorical import keys_of
 from keras_datamodule.features.cells import Cells
@@ -39,6 +43,33 @@ def split_rows(
         groups: The columns whose equal values keep rows together.
         times: Each row's time. The latest rows are held out; a group goes by its latest row.
     """
+
+    def divide(pieces: list[Any]) -> list[np.ndarray]:
+        counts, *keys = zip(*pieces, strict=True)
+        splits = _split(sizes, sum(counts), stratify, *map(_joined, keys))
+        return pooling.cut_like(splits, counts)
+
+    return pooling.shared_out(lambda: (rows, classes, groups, times), divide)
+
+
+def _joined(pieces: Sequence[Any]) -> Any:
+    """The arrays, series or frames of all the pieces, as one."""
+    if len(pieces) == 1 or pieces[0] is None:
+        return pieces[0]
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    frame = pl.concat(map(pl.DataFrame, pieces), how="vertical_relaxed")
+    return frame.to_series() if isinstance(pieces[0], pl.Series) else frame
+
+
+def _split(
+    sizes: HoldOut,
+    rows: int,
+    stratify: bool | None,
+    classes: pl.Series | None,
+    groups: pl.DataFrame | None,
+    times: np.ndarray | None,
+) -> np.ndarray:
     numbers = None if classes is None else _numbered(classes)
     if groups is None and times is None:
         is_plain = numbers is None or stratify is False
@@ -63,15 +94,24 @@ def classes_of(
             return keys_of(Cells.of(chunks.column(name)).values)
         if stratify and isinstance(spec, Target) and not spec.shape:
             values = chunks.column(name).fill_null(0)
-            if values.n_unique() <= _LEVELS or spec.dtype.startswith("int"):
-                return values
-            return values.rank("min").cast(pl.Int64) * _BANDS // (len(values) + 1)
+            return values if spec.dtype.startswith("int") else _banded(values)
     if stratify:
         names = ", ".join(map(quote, labels))
         raise ValueError(
             f"`stratify=True` needs a label of one value for each row, unlike {names}."
         )
     return None
+
+
+def _banded(own: pl.Series) -> pl.Series:
+    def band(pieces: list[pl.Series]) -> list[pl.Series]:
+        values = _joined(pieces)
+        if values.n_unique() > _LEVELS:
+            values = values.rank("min").cast(pl.Int64) * _BANDS // (len(values) + 1)
+        ends = np.cumsum(list(map(len, pieces)))
+        return [values[end - len(one) : end] for one, end in zip(pieces, ends, strict=True)]
+
+    return pooling.shared_out(lambda: own, band)
 
 
 def screen_keys(groups: Sequence[str], time: Sequence[str], chunk: Chunk, ledger: Ledger) -> Chunk:
@@ -85,9 +125,21 @@ def screen_keys(groups: Sequence[str], time: Sequence[str], chunk: Chunk, ledger
 
 def times_of(chunks: Spool, column: str, options: TableOptions) -> np.ndarray:
     """A column of dates, times or plain numbers, as integers in the same order."""
-    format = TimeFormat.detect(chunks, [column], options)
-    read = (format.read(chunk, [column], Ledger())[1] for chunk in chunks.select([column]))
-    return np.concatenate([times.instants for times in read])
+
+    def read(whole: Spool) -> np.ndarray:
+        format = TimeFormat.detect(whole, [column], options)
+        found = (format.read(chunk, [column], Ledger())[1] for chunk in whole.select([column]))
+        return np.concatenate([times.instants for times in found])
+
+    def read_together(pieces: list[list[Chunk]]) -> list[np.ndarray]:
+        # One piece may have nothing but days such as 01/02, which another's 13/02 explains.
+        with tempfile.TemporaryDirectory() as scratch:
+            times = read(Spool((chunk for own in pieces for chunk in own), Path(scratch)))
+        return pooling.cut_like(times, (sum(map(len, own)) for own in pieces))
+
+    if pooling.current() is None:
+        return read(chunks)
+    return pooling.shared_out(lambda: list(chunks.select([column])), read_together)
 
 
 def _numbered(values: pl.Series) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -129,24 +129,26 @@ class RowKind(Kind[LoadedRows, State]):
         )
 
     def learn(self, loaded: LoadedRows, is_train: np.ndarray | None) -> Json:
-        classes = {name for name, spec in loaded.specs.y.items() if isinstance(spec, Classes)}
-
-        def rows(columns: Sequence[str]) -> Iterator[Chunk]:
-            # A hold-out can take every row of a class, which must have an id all the same.
-            return loaded.chunks.select(columns, None if classes >= set(columns) else is_train)
-
-        parts = vars(loaded.specs).items()
-        return {p: feature_set.FeatureSet.fit(own, rows).state() for p, own in parts} | loaded.form
+        specs, fit = loaded.specs, feature_set.FeatureSet.fit
+        # A hold-out can take every row of a class, which must have an id all the same.
+        classes = {name: spec for name, spec in specs.y.items() if isinstance(spec, Classes)}
+        rows = functools.partial(loaded.chunks.select, keep=is_train)
+        found = fit(specs.all, rows, fitted=fit(classes, loaded.chunks.select).encoders).encoders
+        return {
+            part: feature_set.FeatureSet(own, {name: found[name] for name in own}).state()
+            for part, own in vars(specs).items()
+        } | loaded.form
 
     def encode(self, loaded: LoadedRows, state: State, job: Job) -> Json | None:
         labelled, ledger = job.split != "predict", job.reading.ledger
+        learnt = {"y": cover_classes(state.y, loaded.chunks.select, ledger)} if labelled else None
         for chunk in loaded.chunks:
             for features in state.sets(labelled):
                 job.part.append(features.encode(chunk, ledger))
         if ids := [name for name in self.roles.ids if name in loaded.chunks.schema]:
             untyped = [name for name in ids if loaded.types[name] == "id"]
             job.part.append_frame(IDS, id_frame(loaded.chunks, ids, untyped))
-        return {"y": cover_classes(state.y, loaded.chunks.select, ledger)} if labelled else None
+        return learnt
 
     def predict(self, model: Any, request: Request, state: State) -> pl.DataFrame:
         y = request.labels() if request.has_truth else None

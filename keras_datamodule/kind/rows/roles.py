@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from keras_datamodule import checks
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.features.categorical import Categorical
 from keras_datamodule.features.cells import is_ragged, shape_of
 from keras_datamodule.features.labels import Weight, label_spec
@@ -91,6 +92,7 @@ class Roles:
             while shape_of(first.dtype):
                 first = first[0:1].explode(empty_as_null=True, keep_nulls=True)
                 shape.append(len(first))
+            shape = pooling.as_first(shape)
             return dataclasses.replace(spec, shape=() if shape == [1] else tuple(shape))
         return spec
 
