@@ -109,56 +109,56 @@ class _Column:
     """What one column's values show that its type doesn't."""
 
     def __init__(self, dtype: pl.DataType) -> None:
-        self._dtype, self._leaf = dtype, cells.leaf_of(dtype)
-        self._has_gaps = self._is_large = self._is_binary = False
-        self._lengths: dict[int, Counter[int]] = defaultdict(Counter)  # For each axis.
+        self.dtype, self.leaf = dtype, cells.leaf_of(dtype)
+        self.has_gaps = self.is_large = self.is_binary = False
+        self.lengths: dict[int, Counter[int]] = defaultdict(Counter)  # For each axis.
 
     def add(self, column: pl.Series) -> None:
-        if self._leaf.is_integer():
+        if self.leaf.is_integer():
             values = Cells.of(column).values
-            is_list = isinstance(self._dtype, pl.List)  # A null list is an empty one.
-            self._has_gaps |= values.has_nulls() or (column.has_nulls() and not is_list)
+            is_list = isinstance(self.dtype, pl.List)  # A null list is an empty one.
+            self.has_gaps |= values.has_nulls() or (column.has_nulls() and not is_list)
             ends: Any = (values.min() or 0, values.max() or 0)
-            self._is_large |= max(map(abs, ends)) > _EXACT_IN_FLOAT32
-        elif self._leaf == pl.Binary and not self._is_binary:
-            self._is_binary = bool(not_text(Cells.of(column).values).any())
+            self.is_large |= max(map(abs, ends)) > _EXACT_IN_FLOAT32
+        elif self.leaf == pl.Binary and not self.is_binary:
+            self.is_binary = bool(not_text(Cells.of(column).values).any())
         axis = 0
-        while cells.is_ragged(cells.shape_of(self._dtype)) and cells.shape_of(column.dtype):
+        while cells.is_ragged(cells.shape_of(self.dtype)) and cells.shape_of(column.dtype):
             lengths = column.arr.len() if column.dtype == pl.Array else column.list.len()
-            self._lengths[axis].update(dict(lengths.fill_null(0).value_counts().rows()))
+            self.lengths[axis].update(dict(lengths.fill_null(0).value_counts().rows()))
             column, axis = column.explode(empty_as_null=False, keep_nulls=False), axis + 1
 
     def merge(self, other: "_Column") -> None:
-        if self._leaf == pl.Null or (self._leaf.is_integer() and other._leaf.is_float()):
-            self._dtype, self._leaf = other._dtype, other._leaf
-        self._has_gaps |= other._has_gaps
-        self._is_large |= other._is_large
-        self._is_binary |= other._is_binary
-        for axis, lengths in other._lengths.items():
-            self._lengths[axis].update(lengths)
+        if self.leaf == pl.Null or (self.leaf.is_integer() and other.leaf.is_float()):
+            self.dtype, self.leaf = other.dtype, other.leaf
+        self.has_gaps |= other.has_gaps
+        self.is_large |= other.is_large
+        self.is_binary |= other.is_binary
+        for axis, lengths in other.lengths.items():
+            self.lengths[axis].update(lengths)
 
     def spec(self, scale: str | None, floats: bool) -> Spec | None:
-        leaf, shape = self._leaf, self._shape()
+        leaf, shape = self.leaf, self._shape()
         if leaf in (pl.String, pl.Categorical, pl.Enum, pl.Binary):
-            return None if self._is_binary else Categorical(shape=shape)
+            return None if self.is_binary else Categorical(shape=shape)
         if not (leaf.is_numeric() or leaf in (pl.Boolean, pl.Null)):
             return None
-        is_measure = floats and not shape and not self._is_large
-        if not leaf.is_integer() or self._has_gaps or scale or is_measure:
+        is_measure = floats and not shape and not self.is_large
+        if not leaf.is_integer() or self.has_gaps or scale or is_measure:
             return Numeric(shape, scale=scale)
         return Numeric(shape, "uint8" if shape and leaf == pl.UInt8 else "int64")  # Pixels.
 
     def _shape(self) -> cells.Shape:
-        if not self._lengths:
-            return cells.shape_of(self._dtype)
-        rows, *inner = self._lengths.values()
+        if not self.lengths:
+            return cells.shape_of(self.dtype)
+        rows, *inner = self.lengths.values()
         if any(len(lengths) != 1 or 0 in lengths for lengths in inner):
             return (None,)  # Only the first axis can vary, so lists of uneven lists are joined.
         item = tuple(min(lengths) for lengths in inner)
-        if isinstance(self._dtype, pl.Array):
-            return (self._dtype.size, *item)
+        if isinstance(self.dtype, pl.Array):
+            return (self.dtype.size, *item)
         # If nearly all rows of floats have one length, they are vectors, and the rest are errors.
         length, count = rows.most_common(1)[0]
-        if not (self._leaf.is_float() and length and count >= _NEARLY_ALL * rows.total()):
+        if not (self.leaf.is_float() and length and count >= _NEARLY_ALL * rows.total()):
             return (None, *item)
         return (length, *item) if item or length > 1 else ()

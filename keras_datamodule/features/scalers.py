@@ -96,10 +96,10 @@ class Statistics:
         self.method = method
         self.count = np.zeros(columns, np.int64)
         self.mean = np.zeros(columns)
-        self._squares = np.zeros(columns)  # The sum of squared distances from the mean.
-        self._low = np.full(columns, np.nan)
-        self._high = np.full(columns, np.nan)
-        self._sample = _Sample(columns)
+        self.squares = np.zeros(columns)  # The sum of squared distances from the mean.
+        self.low = np.full(columns, np.nan)
+        self.high = np.full(columns, np.nan)
+        self.sample = _Sample(columns)
 
     def add(self, values: np.ndarray) -> None:
         """Takes in `[rows, columns]`, which may be memory-mapped."""
@@ -109,10 +109,10 @@ class Statistics:
 
     def _add(self, values: np.ndarray) -> None:
         if self.method == "robust":
-            self._sample.add(values)
+            self.sample.add(values)
         if self.method in ("standard", "minmax"):
-            self._low = np.fmin(self._low, np.fmin.reduce(values))
-            self._high = np.fmax(self._high, np.fmax.reduce(values))
+            self.low = np.fmin(self.low, np.fmin.reduce(values))
+            self.high = np.fmax(self.high, np.fmax.reduce(values))
         missing = np.isnan(values)
         values[missing] = 0
         count = len(values) - missing.sum(0) if missing.any() else len(values)
@@ -126,31 +126,31 @@ class Statistics:
 
     def skip(self, rows: int) -> None:
         """Says that so many rows come before these, so that the sample is that of one pass."""
-        self._sample.skip(rows)
+        self.sample.skip(rows)
 
     def merge(self, other: "Statistics") -> None:
         """Takes in the statistics of the rows that follow."""
-        self._sample.merge(other._sample)
-        self._low, self._high = np.fmin(self._low, other._low), np.fmax(self._high, other._high)
-        self._update(other.count, other.mean, other._squares)
+        self.sample.merge(other.sample)
+        self.low, self.high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
+        self._update(other.count, other.mean, other.squares)
 
     def _update(self, count: Any, mean: np.ndarray, squares: Any) -> None:
         # Chan's update. Sums of raw squares would cancel for a large mean and a small spread.
         shift, share = mean - self.mean, count / np.maximum(self.count + count, 1)
         if self.method == "standard":
-            self._squares += squares + shift**2 * self.count * share
+            self.squares += squares + shift**2 * self.count * share
         self.mean += shift * share
         self.count += count
 
     def scaler(self) -> Scaler:
         """The scaler of `method` for what was added."""
         if self.method == "standard":
-            deviation = np.sqrt(self._squares / np.maximum(self.count, 1))
-            return _standard(self.mean, deviation, self._low, self._high)
+            deviation = np.sqrt(self.squares / np.maximum(self.count, 1))
+            return _standard(self.mean, deviation, self.low, self.high)
         if self.method == "minmax":
-            return _safe("minmax", self._low, self._high - self._low)
+            return _safe("minmax", self.low, self.high - self.low)
         if self.method == "robust":
-            sample = self._sample.rows()
+            sample = self.sample.rows()
             return _robust(_quartiles(sample, np.array([len(sample)]))[:, 0])
         return Scaler("log1p", np.zeros_like(self.mean), np.ones_like(self.mean))
 
@@ -225,33 +225,33 @@ class _Sample:
 
     def __init__(self, columns: int) -> None:
         self._capacity = max(_SAMPLE_ROWS, _SAMPLE_CELLS // max(1, columns))
-        self._parts = [(np.zeros(0, np.float32), np.zeros((0, columns)))]
-        self._seen = 0
+        self.parts = [(np.zeros(0, np.float32), np.zeros((0, columns)))]
+        self.seen = 0
         self._share = 1.0
 
     def add(self, values: np.ndarray) -> None:
         # Multiples of the golden ratio fall evenly on [0, 1), and match no period in the data.
-        numbers = np.arange(self._seen, self._seen + len(values))
+        numbers = np.arange(self.seen, self.seen + len(values))
         lots = (numbers * 0.6180339887498949 % 1).astype(np.float32)
-        self._seen += len(values)
-        self._parts.append(self._thin(lots, values))
+        self.seen += len(values)
+        self.parts.append(self._thin(lots, values))
         self._shrink()
 
     def skip(self, rows: int) -> None:
-        self._seen += rows
+        self.seen += rows
 
     def merge(self, other: "_Sample") -> None:
-        self._seen = other._seen  # It has skipped all the rows before its own.
-        self._parts += [self._thin(*part) for part in other._parts]
+        self.seen = other.seen  # It has skipped all the rows before its own.
+        self.parts += [self._thin(*part) for part in other.parts]
         self._shrink()
 
     def _shrink(self) -> None:
-        while self._seen * self._share > self._capacity:
+        while self.seen * self._share > self._capacity:
             self._share /= 2
-            self._parts = [self._thin(*part) for part in self._parts]
+            self.parts = [self._thin(*part) for part in self.parts]
 
     def rows(self) -> np.ndarray:
-        return np.concatenate([values for _, values in self._parts])
+        return np.concatenate([values for _, values in self.parts])
 
     def _thin(self, lots: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         keep = lots <= self._share

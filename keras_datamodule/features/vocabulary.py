@@ -23,7 +23,7 @@ class Counts:
     """How often each string occurs. Memory grows with the distinct strings only."""
 
     def __init__(self) -> None:
-        self._parts = [pl.DataFrame(schema={"value": pl.String, "count": pl.Int64})]
+        self.parts = [pl.DataFrame(schema={"value": pl.String, "count": pl.Int64})]
         self._waiting = 0
 
     def add(self, values: pl.Series) -> None:
@@ -32,7 +32,7 @@ class Counts:
 
     def merge(self, other: "Counts") -> None:
         """Adds another's counts."""
-        for part in other._parts:
+        for part in other.parts:
             self._add(part)
 
     def __getstate__(self) -> dict[str, object]:
@@ -40,9 +40,9 @@ class Counts:
         return vars(self)
 
     def _add(self, part: pl.DataFrame) -> None:
-        self._parts.append(part)
+        self.parts.append(part)
         self._waiting += part.height
-        if self._waiting > max(_MERGE_ROWS, self._parts[0].height):  # Keeps the total cost linear.
+        if self._waiting > max(_MERGE_ROWS, self.parts[0].height):  # Keeps the total cost linear.
             self._merge()
 
     def ranked(self, min_count: int = 1, limit: int | None = None) -> list[str]:
@@ -51,8 +51,8 @@ class Counts:
         return common.sort("count", "value", descending=[True, False])["value"][:limit].to_list()
 
     def _merge(self) -> pl.DataFrame:
-        merged = pl.concat(self._parts).group_by("value").agg(pl.col("count").sum())
-        self._parts, self._waiting = [merged], 0
+        merged = pl.concat(self.parts).group_by("value").agg(pl.col("count").sum())
+        self.parts, self._waiting = [merged], 0
         return merged
 
 
