@@ -7,6 +7,7 @@ executor, prepare/spread runs the same code for every piece and supplies a `Pool
 import contextlib
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
@@ -79,6 +80,20 @@ def before(count: Callable[[], Any]) -> Any:
     if current() is None:
         return 0
     return shared_out(count, lambda own: list(itertools.accumulate(own[:-1], initial=0 * own[0])))
+
+
+def in_one_pass(items: Iterable[Any], use: Callable[[Iterable[Any]], Answer], what: str) -> Answer:
+    """For work that has no summary: one worker gives `use` the items of all the pieces."""
+    if current() is None:
+        return use(items)
+    warn_of_one_worker(what)
+    return pooled(lambda: list(items), lambda own: use(itertools.chain.from_iterable(own)))
+
+
+def warn_of_one_worker(what: str) -> None:
+    """Says that a step must see all of train at once."""
+    message = f"{what} can't be spread, so one worker runs it over all the training rows."
+    warnings.warn(message, stacklevel=2)
 
 
 def as_first(value: Answer) -> Answer:

@@ -70,6 +70,9 @@ class RowKind(Kind[LoadedRows, State]):
         """Rules that rows must pass before their specs see them."""
         return []
 
+    def cut_at(self, path: str) -> Any:
+        return "row"
+
     def may_lack(self, split: str, column: str) -> bool:
         """Whether a source of this split can do without the column."""
         return split != "train" and column in self.roles.ids and column not in self.roles.wanted
