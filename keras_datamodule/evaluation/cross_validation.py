@@ -71,7 +71,9 @@ def cross_validate(
     for index, fold in enumerate(modules):
         if fit_kwargs.get("verbose", "auto"):
             print(f"Fold {index + 1}/{len(modules)}", file=sys.stderr, flush=True)
-        if (model := build(fold)) is previous:
+        if (model := build(fold)) is None:
+            raise TypeError("Expected `build` to return a compiled model. Received: None")
+        if model is previous:
             raise ValueError("`build` must return a new model. This one has seen the fold's eval.")
         fit(previous := model, fold, **_options_of_fold(fit_kwargs, index))
         frames.append(scoring.run(model, Core(fold), "eval"))

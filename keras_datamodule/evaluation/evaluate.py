@@ -93,15 +93,17 @@ class Scoring:
         frame, find_tasks = predict_split(model, core, split, self.extras)
         tasks = find_tasks()
         plan = self._plan(tasks)
-        whole = np.arange(frame.height)
-        if nan := sum(self._scored(frame, whole, task).count_nan() for task in tasks):
+        wholes = {id(task): self._scored(frame, np.arange(frame.height), task) for task in tasks}
+        if nan := sum(whole.count_nan() for whole in wholes.values()):
             warnings.warn(
                 f"{nan:,} of the model's {frame.height * len(tasks):,} outputs for {split} are "
                 "NaN. They count as wrong, and make an error such as mae NaN. See `nan_outputs`.",
                 stacklevel=3,
             )
         keys, members = self._groups(frame)
-        scores = pl.DataFrame([self._scores(frame, rows, plan, bool(nan)) for rows in members])
+        scores = pl.DataFrame(
+            [self._scores(frame, rows, plan, wholes, bool(nan)) for rows in members]
+        )
         names = [f"by_{name}" if name in scores else name for name in keys.columns]
         return frame, pl.DataFrame([*map(pl.Series.alias, keys, names), *scores])
 
@@ -120,6 +122,8 @@ class Scoring:
     def _defaults(self, task: Task) -> Sequence[str]:
         if not (quantiles := self.extras.quantiles):
             return task.metrics or DEFAULTS[task.forms[0]]
+        if "numbers" not in task.forms:
+            raise ValueError(f"`quantiles` are for numbers, and the truth is {task.forms[0]}.")
         point = (task.metrics or DEFAULTS["numbers"]) if 0.5 in quantiles else ()
         return (*point, "pinball", *["coverage"] * (len(quantiles) > 1))
 
@@ -144,26 +148,37 @@ class Scoring:
         )
         return grouped["key"].struct.unnest(), [own.to_numpy() for own in grouped["index"]]
 
-    def _scored(self, frame: pl.DataFrame, rows: np.ndarray, task: Task) -> Scored:
+    def _scored(
+        self, frame: pl.DataFrame, rows: np.ndarray, task: Task, whole: Scored | None = None
+    ) -> Scored:
         if task.truth in frame and frame[task.truth].has_nulls():
             rows = rows[frame[task.truth][rows].is_not_null().to_numpy()]
-        return Scored(frame if len(rows) == frame.height else frame[rows], rows, task, self.extras)
+        own = frame if len(rows) == frame.height else frame[rows]
+        return Scored(own, rows, task, self.extras, whole)
 
     def _scores(
-        self, frame: pl.DataFrame, rows: np.ndarray, plan: Sequence[Any], counts_nan: bool
+        self,
+        frame: pl.DataFrame,
+        rows: np.ndarray,
+        plan: Sequence[Any],
+        wholes: dict[int, Scored],
+        counts_nan: bool,
     ) -> dict[str, float]:
-        scored = {id(t): self._scored(frame, rows, t) for _, tasks in plan for t in tasks}
+        planned = {id(task): wholes[id(task)] for _, tasks in plan for task in tasks}
+        scored = {
+            key: self._scored(frame, rows, whole.task, whole) if self.by else whole
+            for key, whole in planned.items()
+        }
         scores: dict[str, float] = {}
         by_task: dict[str, float] = {}
         for number, (metric, tasks) in enumerate(plan):
             if callable(metric):
                 name = getattr(metric, "__name__", "<lambda>")
                 name = f"metric_{number}" if name == "<lambda>" or name in scores else name
-                scores[name] = float(metric(frame[rows]))
+                scores[name] = _one_number(name, metric(frame[rows]))
                 continue
-            with np.errstate(
-                all="ignore"
-            ):  # A NaN output, or a truth of zeros, shows in the score.
+            # A NaN output, or a truth of zeros, shows in the score.
+            with np.errstate(all="ignore"):
                 own = [scored[id(task)] for task in tasks]
                 values = [
                     float(find_metric(metric).compute(s)) if len(s.rows) else np.nan for s in own
@@ -173,6 +188,15 @@ class Scoring:
                 by_task |= {f"{t.name}_{metric}": v for t, v in zip(tasks, values, strict=True)}
         nan = {"nan_outputs": sum(own.count_nan() for own in scored.values())} if counts_nan else {}
         return scores | by_task | nan
+
+
+def _one_number(name: str, score: Any) -> float:
+    try:
+        return float(score)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"Expected the metric {quote(name)} to return one number. Received: {type(score)}"
+        ) from error
 
 
 def _suited(name: str, tasks: Sequence[Task]) -> list[Task]:

@@ -39,10 +39,11 @@ def rmse(rows: Scored) -> float:
 
 
 def r2(rows: Scored) -> float:
-    """As in scikit-learn, a constant truth scores 1 if it is met exactly, and else 0."""
-    truth, prediction = rows.numbers()
-    error, spread = np.square(truth - prediction).mean(), truth.var()
-    return 1 - error / spread if spread or np.isnan(error) else float(error == 0)
+    """As in scikit-learn: the mean over a vector's places, and 1 or 0 for a constant truth."""
+    shape = (len(rows.rows), -1) if isinstance(rows.truth.dtype, pl.Array) else (-1, 1)
+    truth, prediction = (own.reshape(shape) for own in rows.numbers())
+    error, spread = np.square(truth - prediction).mean(axis=0), truth.var(axis=0)
+    return np.where((spread != 0) | np.isnan(error), 1 - error / spread, error == 0).mean()
 
 
 def wape(rows: Scored) -> float:
@@ -139,7 +140,8 @@ def _sacrebleu(function: str, rows: Scored) -> float:
 
 def entity_f1(rows: Scored) -> float:
     """An entity counts only if its type, its first word and its last are all right."""
-    entities = pl.concat([_entities(tags, rows.groups) for tags in (rows.truth, rows.prediction)])
+    sentences = rows.uncut_groups()
+    entities = pl.concat([_entities(tags, sentences) for tags in (rows.truth, rows.prediction)])
     return entities.is_duplicated().to_numpy().mean() if entities.height else 0.0
 
 

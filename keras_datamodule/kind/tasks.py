@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from keras_datamodule.features.cells import Cells, leaf_of, shape_of
 from keras_datamodule.kind.request import Extras
 
 
@@ -56,17 +57,24 @@ def tasks_by_name(frame: pl.DataFrame, extras: Extras) -> list[Task]:
     return tasks
 
 
+def depth_of(column: pl.Series) -> int:
+    """The axes of a column's cells: 0 for numbers, 1 for vectors or lists of them."""
+    dtype, depth = column.dtype, 0
+    while isinstance(dtype, pl.List | pl.Array):
+        dtype, depth = dtype.inner, depth + 1  # type: ignore[assignment]
+    return depth
+
+
 def _forms(prediction: pl.Series, truth: pl.Series) -> tuple[str, ...]:
-    leaf = truth.dtype.inner if isinstance(truth.dtype, pl.List | pl.Array) else truth.dtype
-    if leaf in (pl.String, pl.Categorical, pl.Enum):
+    if leaf_of(truth.dtype) in (pl.String, pl.Categorical, pl.Enum):
         return ("classes",)
-    if not truth.dtype.is_nested() and (
-        prediction.dtype.is_nested() or prediction.dtype.is_integer()
-    ):
-        return ("classes", "numbers") if _are_whole(truth) else ("numbers",)
-    is_binary = not truth.dtype.is_nested() and truth.cast(pl.Float64).is_in([0.0, 1.0]).all()
+    values = Cells.of(truth).values.cast(pl.Float64)
+    has_scores = depth_of(prediction) > depth_of(truth) and shape_of(prediction.dtype)[-1] != 1
+    if has_scores or (not depth_of(truth) and prediction.dtype.is_integer()):
+        return ("classes", "numbers") if _are_whole(values) else ("numbers",)
+    is_binary = depth_of(truth) <= 1 and values.is_in([0.0, 1.0]).all()
     return ("classes", "numbers") if is_binary else ("numbers", "classes")
 
 
 def _are_whole(numbers: pl.Series) -> bool:
-    return bool((numbers.cast(pl.Float64) % 1 == 0).all())
+    return bool((numbers % 1 == 0).all())

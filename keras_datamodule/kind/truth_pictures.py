@@ -35,8 +35,13 @@ def draw_against_truth(figure: Figure, frame: pl.DataFrame) -> None:
 
 
 def _as_classes(prediction: pl.Series) -> pl.Series:
+    """The class that each row's scores stand for, or null where one is NaN."""
     if prediction.dtype.is_nested():
-        return prediction.arr.arg_max()
+        scores = prediction.to_numpy().reshape(len(prediction), -1)
+        if scores.shape[1] > 1:
+            return pl.Series(scores.argmax(1)).set(pl.Series(np.isnan(scores).any(1)), None)
+        prediction = pl.Series(scores[:, 0])
+    prediction = prediction.fill_nan(None) if prediction.dtype.is_float() else prediction
     is_share = prediction.dtype.is_float() and prediction.is_between(0, 1).all()
     return prediction > 0.5 * is_share if prediction.dtype.is_float() else prediction
 
@@ -49,6 +54,8 @@ def _draw_confusion(axes: Axes, truth: pl.Series, prediction: pl.Series) -> None
     wrong = pairs.filter(pl.col("truth") != pl.col("prediction"))
     classes = pl.concat(pairs.get_columns()).unique().sort()
     title = f"{wrong.height:,} of {pairs.height:,} are wrong"
+    if unanswered := prediction.null_count():
+        title += f", and {unanswered:,} more are NaN"
     if len(classes) > _MOST_CLASSES:
         errors = pl.concat([*wrong.get_columns(), classes]).alias("class").value_counts()
         classes = errors.sort("count", "class", descending=True)["class"][:_MOST_CLASSES].sort()

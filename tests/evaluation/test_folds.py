@@ -196,3 +196,16 @@ def test_the_manuals_cross_validation_tells_real_penguins_apart(data_dir, monkey
     assert result.scores["accuracy"].mean() > 0.95
     by_fold = result.predictions.filter(truth="Chinstrap")["fold"].value_counts()["count"]
     assert (result.predictions.height, sorted(by_fold)) == (344, [13, 13, 14, 14, 14])
+
+
+def test_folds_by_time_never_reach_into_test_for_want_of_times():
+    times = N // 10
+    is_test = HoldOut(test_size=0.5).by_time(times) == TEST
+    assert (HoldOut(test_size=0.5, fold=(1, 2)).by_time(times) == UNUSED).tolist() == list(is_test)
+    with pytest.raises(kdm.DataError, match="too few"):
+        HoldOut(test_size=0.5, fold=(3, 4)).by_time(times)
+
+
+def test_a_build_that_returns_nothing_is_named():
+    with pytest.raises(TypeError, match="Received: None"):
+        kdm.cross_validate(lambda fold: None, records(), verbose=0)

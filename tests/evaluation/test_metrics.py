@@ -222,3 +222,82 @@ def test_scores_need_held_out_data_and_labels():
         kdm.evaluate(model, kdm.DataModule({"x": N, "y": N}))
     with pytest.raises(ValueError, match="no label"):
         kdm.evaluate(model, kdm.DataModule({"x": N}, eval_size=5))
+
+
+@pytest.mark.parametrize("module", [kdm.RecordDataModule, kdm.DataModule])
+class TestNumericLabels:
+    def test_r2_of_a_vector_is_the_mean_over_its_places(self, module):
+        y = RANDOM.random((60, 2)) + np.array([0, 100])
+        outputs = y + RANDOM.normal(0, 0.3, y.shape)
+        found = scores(y, outputs, module)["r2"][0]
+        assert found == pytest.approx(sk.r2_score(y, outputs), abs=1e-4)
+
+    def test_every_pixel_counts(self, module):
+        y, outputs = RANDOM.integers(0, 3, (60, 2, 4)), RANDOM.normal(size=(60, 2, 4, 3))
+        true, best = y.ravel(), outputs.argmax(-1).ravel()
+        expected = sk.accuracy_score(true, best), sk.f1_score(true, best, average="macro")
+        assert scores(y, outputs, module).row(0) == pytest.approx(expected)
+
+    def test_one_hot_labels_are_classes(self, module):
+        found = scores(np.eye(3)[N % 3], np.eye(3)[N % 2] * 0.1 + 0.3, module)
+        assert found["accuracy"][0] == pytest.approx(1 / 3)
+
+    def test_large_logits_keep_their_order(self, module):
+        assert scores(N % 2, 50.0 + N % 2, module, metrics="auc").item() == 1
+
+
+def test_a_few_rows_do_not_change_what_scores_or_labels_mean():
+    logits = np.where(N % 3, -4, 0.3)  # Those of shop 0 look like probabilities.
+    found = scores(N % 3 == 0, logits, metrics="accuracy", by="shop")
+    assert found["accuracy"].to_list() == [1, 1, 1]
+    hot = np.eye(3)[N % 3]  # Only shop 1 has a row of several classes.
+    hot[1] = 1
+    found = scores(hot, np.eye(3)[N % 3] * 0.3, metrics="accuracy", by="shop")
+    assert found["accuracy"].to_list() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_every_step_of_a_ragged_label_counts_and_no_padding(classes):
+    lengths = N % 5 + 1
+    y = RANDOM.integers(0, classes, lengths.sum())
+    outputs = RANDOM.dirichlet(np.ones(classes), len(y))
+    given = outputs[:, 1] if classes == 2 else outputs
+    x, labels = (kdm.Ragged.from_lengths(own, lengths) for own in (np.arange(len(y)), y))
+    data, model = kdm.DataModule({"x": x, "y": labels}), Function(lambda x: given[x["values"]])
+    found = kdm.evaluate(model, data, split="train")["accuracy"][0]
+    assert found == pytest.approx(sk.accuracy_score(y, outputs.argmax(1)))
+    found = kdm.evaluate(model, data, split="train", metrics="auc").item()
+    assert found == pytest.approx(sk.roc_auc_score(y, given, multi_class="ovr"))
+
+
+def test_by_may_not_cut_a_query_apart():
+    data = kdm.RankingDataModule({"query": N // 6, "f": N * 1.0, "label": N % 3}, eval_size=3)
+    model = Function(lambda x: x["features"])
+    assert kdm.evaluate(model, data, by="query").height == 3
+    assert kdm.evaluate(model, data, by="document", metrics="mae").height == 6
+    with pytest.raises(ValueError, match="would cut them apart"):
+        kdm.evaluate(model, data, by="document")
+
+
+@pytest.mark.parametrize(
+    ("y", "shape", "options", "message"),
+    [
+        (N % 2 * 2 - 1, (1,), {"metrics": "accuracy"}, "class ids from 0.*such as -1"),
+        (np.full((60, 2, 3), 0.5), (3, 2), {}, r"shape, \(2, 3\).*Received: \(3, 2\)"),
+        (np.ones((60, 4), int), (5, 3), {}, "scores for each step"),
+        (NAMES[N % 2], (2,), {"quantiles": [0.1, 0.5]}, "`quantiles` are for numbers"),
+        (N, (1,), {"metrics": lambda frame: frame["truth"]}, "to return one number"),
+    ],
+)
+def test_what_cannot_be_scored_is_refused(y, shape, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        scores(y, np.zeros((60, *shape)), **options)
+
+
+@pytest.mark.parametrize("shape", [(1,), (2,), (1, 2)])
+def test_a_confusion_matrix_takes_no_nan_for_a_class(shape):
+    outputs = np.eye(2)[N % 2][:, -shape[-1] :].reshape(60, *shape)
+    outputs[:9] = np.nan
+    data = kdm.DataModule({"x": N, "y": N % 2})
+    figure = data.plot_predictions(kdm.predict(Function(lambda x: outputs[x]), data, split="train"))
+    assert figure.axes[0].get_title() == "0 of 51 are wrong, and 9 more are NaN"

@@ -116,26 +116,26 @@ class HoldOut:
         borders = np.append(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1, total)
         evals, tests = self.counts(total)
         index, count = self.fold or (0, bool(evals))
+
+        def nearest(start: int, stop: int, spans_before: int) -> int:
+            # Each span that comes before this one needs a border of its own.
+            if not len(free := borders[borders < stop][spans_before:]):
+                raise DataError(
+                    f"train has {len(borders):,} distinct time(s), too few to give one to each "
+                    "split or fold. Split by a finer column, or take fewer folds."
+                )
+            return int(free[np.abs(free - start).argmin()])
+
+        # Test starts where it does without folds, or they would be scored on some of its rows.
+        starts = [nearest(total - tests, total, bool(evals)) if tests else total]
         evals = evals or (total - tests) // (count + 1)
         if self.fold and evals * count >= total - tests:
             raise DataError(
                 f"{count} folds of {evals:,} rows leave none of the {total - tests:,} to train the "
                 "first on. Take fewer folds, or lower `eval_size`."
             )
-        stops = [total]  # Where each held-out span ends, the latest first.
-        for start in (
-            *[total - tests] * bool(tests),
-            *(total - tests - evals * (1 + np.arange(count))),
-        ):
-            earlier = borders[borders < stops[-1]]
-            # Each span that is still to come needs a border of its own.
-            if not len(earlier := earlier[count + bool(tests) - len(stops) :]):
-                raise DataError(
-                    f"train has {len(borders):,} distinct time(s), too few to give one to each "
-                    "split or fold. Split by a finer column, or take fewer folds."
-                )
-            stops.append(int(earlier[np.abs(earlier - start).argmin()]))
-        starts = stops[::-1]
+        for span in reversed(range(count)):
+            starts.insert(0, nearest(total - tests - evals * (count - span), starts[0], span))
         eval_start, eval_stop = starts[index], starts[index + bool(count)]
         places = np.searchsorted(ordered, times)
         later = UNUSED if self.fold else TEST
