@@ -205,6 +205,12 @@ def _check_fit(core: Core, model: keras.Model | None) -> None:
         fits = len(specs) == len(inputs) and all(s.shape.is_compatible_with(i) for s, i in shapes)
         _expect(fits, f"The batches of {split} don't fit keras_inputs().")
     batches = core.dataset("train").take(1)
+    _expect(
+        keras.backend.backend() == "tensorflow"
+        or all(spec.dtype != tf.string for spec in tf.nest.flatten(batches.element_spec)),
+        "The batches hold bytes, which only the TensorFlow backend takes. Decode them in "
+        "`transforms`.",
+    )
     history = (model or _AnyInputModel()).fit(batches, shuffle=False, verbose=0)
     loss = history.history["loss"][0]
     _expect(

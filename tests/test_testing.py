@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -112,3 +113,10 @@ def test_a_sound_module_passes(build, cls):
 def test_a_broken_module_is_caught(build, cls, complaint):
     with pytest.raises(AssertionError, match=complaint):
         kdm.testing.check_datamodule(build(cls))
+
+
+def test_bytes_that_reach_another_backend_are_named(monkeypatch):
+    monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
+    data = kdm.DataModule({"x": [b"a", b"b", b"c", b"d"]}, shuffle=False)
+    with pytest.raises(AssertionError, match="Decode them in `transforms`"):
+        kdm.testing.check_datamodule(data)
