@@ -1,6 +1,7 @@
 """Reads a log of interactions, rejects its bad rows, and numbers its users and items."""
 
 import dataclasses
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -108,7 +109,9 @@ def read_log(job: Job, columns: LogColumns, state: InteractionState | None) -> I
     if time:
         known = state.time_format if state else None
         time_format = TimeFormat.detect(table.chunks, time, job.reading.options, known)
-    times, kept = np.empty(table.chunks.rows if time else 0, np.int64), 0
+    # Times are needed only to sort and to store, so they wait in a file rather than in memory.
+    with tempfile.TemporaryFile(dir=job.reading.scratch) as file:
+        times, kept = np.asarray(np.memmap(file, np.int64, "w+", shape=table.chunks.rows)), 0
 
     def screen(chunk: Chunk) -> Chunk:
         nonlocal kept

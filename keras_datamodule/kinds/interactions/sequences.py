@@ -60,8 +60,8 @@ def arranged(
         ITEMS: items,
         SEQUENCES: sequences,
         LAST_ROWS: order[sequences.offsets[1:] - 1],
-        **index_pairs(sequences, item_ids),
         PLACES: inverse(order),
+        **index_pairs(sequences, item_ids),
     }
 
 
