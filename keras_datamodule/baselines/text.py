@@ -28,11 +28,13 @@ def classifier(
     for prefix in _prefixes(inputs):
         real = ops.expand_dims(ops.cast(inputs[f"{prefix}padding_mask"], "float32"), -1)
         x = layers.Embedding(data.vocab_size, width)(inputs[f"{prefix}token_ids"])
+        if (segments := inputs.get(f"{prefix}segment_ids")) is not None:
+            x += layers.Embedding(2, width)(segments)
         x = layers.Dropout(dropout)(x) * real  # Zeroed, so that padding changes nothing.
         x = layers.Conv1D(2 * width, 3, padding="same", activation="relu")(x) * real
         pooled.append(layers.GlobalMaxPooling1D()(x))
     for name, value in inputs.items():
-        if not name.endswith(("token_ids", "padding_mask")):
+        if not name.endswith(("token_ids", "padding_mask", "segment_ids")):
             pooled.append(layers.Flatten()(ops.cast(value, "float32")))
     x = layers.Dropout(dropout)(layers.Concatenate()(pooled))
     model = keras.Model(inputs, layers.Dense(data.num_classes or 1)(x), name="classifier")

@@ -14,7 +14,13 @@ import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.errors import DataError, import_extra
-from keras_datamodule.features.tokenizer import Markers, SpecialIds, Tokenizer, in_parts
+from keras_datamodule.features.tokenizer import (
+    Markers,
+    PairMarkers,
+    SpecialIds,
+    Tokenizer,
+    in_parts,
+)
 
 ALGORITHMS = ("bpe", "unigram")
 _DEFAULT_SIZE = 8000
@@ -91,11 +97,10 @@ class SentencePieceTokenizer(_SubwordTokenizer):
             ) from error
         return cls(base64.b64encode(model.getvalue()).decode(), lowercase)
 
-    @property
-    def vocabulary(self) -> list[str]:
-        return self._pieces.id_to_piece(list(range(self.vocab_size)))
+    def _vocabulary(self) -> list[str]:
+        return self._pieces.id_to_piece(list(range(self.own_size)))
 
-    def state(self) -> dict[str, Any]:
+    def _state(self) -> dict[str, Any]:
         return {"kind": "sentencepiece", "model": self._model, "lowercase": self._lowercase}
 
     def _encode(self, texts: pl.Series) -> Ragged:
@@ -116,7 +121,9 @@ class HuggingFaceTokenizer(_SubwordTokenizer):
         loaded = import_extra("tokenizers", "text").Tokenizer.from_str(bare)
         self._inner = loaded.compile() if hasattr(loaded, "compile") else loaded  # From 1.0 on.
         self._ids: dict[str, int] = self._inner.get_vocab()
-        self.markers = self._find_markers()
+        self._special = [t["id"] for t in parsed.get("added_tokens") or () if t.get("special")]
+        self._is_byte_level = '"ByteLevel"' in json.dumps(parsed.get("pre_tokenizer"))
+        self.markers, self._probe = self._find_markers()
         super().__init__(max(self._ids.values()) + 1, self._find_special(parsed), lowercase)
 
     @classmethod
@@ -155,23 +162,46 @@ class HuggingFaceTokenizer(_SubwordTokenizer):
         }
         return cls(json.dumps(definition), lowercase=False)
 
-    @property
-    def vocabulary(self) -> list[str]:
+    def _vocabulary(self) -> list[str]:
         tokens = {i: token for token, i in self._ids.items()}
-        return [tokens.get(i, "") for i in range(self.vocab_size)]
+        return [tokens.get(i, "") for i in range(self.own_size)]
 
-    def state(self) -> dict[str, Any]:
+    def _state(self) -> dict[str, Any]:
         return {"kind": "huggingface", "definition": self._definition, "lowercase": self._lowercase}
 
+    def pair_markers(self, markers: Markers) -> PairMarkers:
+        if markers != self.markers:  # The user asked for markers that this tokenizer doesn't add.
+            return super().pair_markers(markers)
+        own = self._inner.encode(self._probe, add_special_tokens=False).ids
+        [joined] = self._inner.encode_batch([(self._probe, self._probe)])
+        ids, size = joined.ids, len(own)
+        first, second = [i for i in range(len(ids)) if ids[i : i + size] == own][:2]
+        parts = ids[:first], ids[first + size : second], ids[second + size :]
+        inside = {*range(first + 1, first + size), *range(second + 1, second + size)}
+        segments = [segment for i, segment in enumerate(joined.type_ids) if i not in inside]
+        return PairMarkers._make(map(tuple, (*parts, segments)))
+
+    def encode_words(self, words: pl.Series) -> Ragged:
+        # Byte-level pieces hold the space before a word: "Ġcat" is a word, and "cat" ends one.
+        return self.encode_column(" " + words if self._is_byte_level else words)
+
+    def _special_ids(self) -> list[int]:
+        return self._special
+
     def _encode(self, texts: pl.Series) -> Ragged:
-        encodings = self._inner.encode_batch(texts.to_list(), add_special_tokens=False)
+        options = {"add_special_tokens": False}
+        if hasattr(self._inner, "encode_special_tokens"):  # Before 1.0, it is a setting.
+            self._inner.encode_special_tokens = self.splits_special_tokens
+        else:
+            options["encode_special_tokens"] = self.splits_special_tokens
+        encodings = self._inner.encode_batch(texts.to_list(), **options)
         return _ragged([encoding.ids for encoding in encodings])
 
     def _decode(self, ids: list[int]) -> str:
         return self._inner.decode(ids)
 
-    def _find_markers(self) -> Markers:
-        """Sees what the post-processor, of whatever type, puts around a text."""
+    def _find_markers(self) -> tuple[Markers, str]:
+        """Sees what the post-processor, of any type, puts around a text. Gives that text too."""
         markers = self._inner.encode("").ids
         for probe in itertools.chain("a", self._ids):
             try:
@@ -180,8 +210,8 @@ class HuggingFaceTokenizer(_SubwordTokenizer):
                 continue
             own = self._inner.encode(probe, add_special_tokens=False).ids
             cuts = [i for i in range(len(markers) + 1) if marked == markers[:i] + own + markers[i:]]
-            if len(cuts) == 1:
-                return Markers(tuple(markers[: cuts[0]]), tuple(markers[cuts[0] :]))
+            if len(cuts) == 1 and own:
+                return Markers(tuple(markers[: cuts[0]]), tuple(markers[cuts[0] :])), probe
         raise ValueError("its post-processor does more than put tokens around a text")
 
     def _find_special(self, parsed: dict[str, Any]) -> SpecialIds:

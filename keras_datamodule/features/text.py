@@ -11,12 +11,12 @@ import polars as pl
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.errors import DataError, quote, suggest
-from keras_datamodule.features import tokenizer_files
+from keras_datamodule.features import tokenizer_config, tokenizer_files
 from keras_datamodule.features.categorical import check_distinct, screen_text
 from keras_datamodule.features.cells import leaf_of
 from keras_datamodule.features.spec import Columns, Encoder, Spec
 from keras_datamodule.features.subwords import ALGORITHMS, SentencePieceTokenizer
-from keras_datamodule.features.tokenizer import Markers, Tokenizer
+from keras_datamodule.features.tokenizer import Tokenizer
 from keras_datamodule.features.words import RESERVED, RULES, WordTokenizer
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
@@ -33,7 +33,7 @@ class Text(Spec):
     Args:
         tokenizer: One to learn from the training rows: "word", "whitespace", "char", "bpe" or
             "unigram". Or a ready one: the path of a vocabulary, a sentencepiece model or a
-            `tokenizer.json`, or "hf://NAME".
+            `tokenizer.json`; or a model's folder or "hf://NAME", whose config is heeded too.
         max_length: The width to cut and pad to. Without it, the longest text decides.
         vocab_size: The most ids to learn, the four special ones included.
         min_count: Rarer words or characters are unknown.
@@ -77,7 +77,7 @@ class Text(Spec):
         if not is_path(given):
             raise TypeError(checks.expected("tokenizer", what, given))
         is_name = isinstance(given, str) and not any(mark in given for mark in "./\\")
-        if is_name and given not in NAMES and not os.path.isfile(given):
+        if is_name and given not in NAMES and not os.path.exists(given):
             raise ValueError(checks.expected("tokenizer", what, given) + suggest(str(given), NAMES))
 
     def _checked_vocabulary(self) -> str | tuple[str, ...] | None:
@@ -106,13 +106,15 @@ class Text(Spec):
         path = self.vocabulary if self.tokenizer in NAMES else self.tokenizer
         if not isinstance(path, str):
             return ()
-        if path.startswith(tokenizer_files.HUB):
-            return (tokenizer_files.download(path),)
+        if self.tokenizer not in NAMES and tokenizer_config.is_model(path):
+            main = tokenizer_config.model_file(path, "tokenizer.json")
+            config = tokenizer_config.optional_file(path, tokenizer_config.CONFIG)
+            return (main, config) if config else (main,)
         path = path if is_remote(path) else os.path.expanduser(path)
         if not is_file(path):
             raise DataError(
-                f"{path}: no such tokenizer or vocabulary file. Check the path. For a model's "
-                'folder, name the tokenizer.json in it; for the Hugging Face hub, "hf://NAME".'
+                f"{path}: no such tokenizer or vocabulary file. Check the path. For the Hugging "
+                'Face hub, write "hf://NAME".'
             )
         return (path,)
 
@@ -126,11 +128,13 @@ class Text(Spec):
             return WordTokenizer.learn(columns, name, lower, line_ends, *limits)
         if isinstance(self.vocabulary, tuple):
             return WordTokenizer.given(self.vocabulary, name, lower, line_ends)
-        (path,) = self.files()
+        path, *config = self.files()
         if name in RULES:
             tokens = tokenizer_files.read_vocabulary(path)
             return WordTokenizer.given(tokens, name, lower, line_ends)
-        return tokenizer_files.load_tokenizer(path, lower, line_ends)
+        tokenizer = tokenizer_files.load_tokenizer(path, lower, line_ends)
+        declared = tokenizer_config.declared_ids(name, tokenizer) if config else {}
+        return tokenizer.declare(**declared)
 
     def screen(self, name: str, chunk: Chunk, ledger: Ledger) -> Chunk:
         _refuse_other_types(chunk, name)
@@ -149,7 +153,7 @@ class TextEncoder(Encoder):
     """Stores one column's token ids."""
 
     def __init__(self, name: str, tokenizer: Tokenizer, max_length: int | None) -> None:
-        check_room(max_length, tokenizer.markers)
+        check_room(max_length, tokenizer.markers.size)
         self.name, self.tokenizer, self.max_length = name, tokenizer, max_length
         self.id_count = tokenizer.vocab_size
 
@@ -177,10 +181,10 @@ class TextEncoder(Encoder):
         return f"text, {self.tokenizer.vocab_size:,} token ids"
 
 
-def check_room(max_length: int | None, markers: Markers) -> None:
+def check_room(max_length: int | None, markers: int) -> None:
     """Refuses a length that the markers alone would fill."""
-    if max_length is not None and max_length <= markers.size:
-        what = f"above {markers.size}, to leave room beside the tokenizer's markers"
+    if max_length is not None and max_length <= markers:
+        what = f"above {markers}, to leave room beside the tokenizer's markers"
         raise ValueError(checks.expected("max_length", what, max_length))
 
 

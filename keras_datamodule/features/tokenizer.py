@@ -4,7 +4,7 @@ import abc
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -31,6 +31,7 @@ SPELLINGS = {
         "<|end_of_text|>",
     ),
 }
+MASKS = ("<mask>", "[MASK]", "<MASK>")
 
 
 class Markers(NamedTuple):
@@ -60,6 +61,25 @@ class Markers(NamedTuple):
         return Ragged(values, offsets)
 
 
+class PairMarkers(NamedTuple):
+    """The ids to put around and between two texts.
+
+    Attributes:
+        segments: The segment id of each of `before`, of the first text, of each of `between`, of
+            the second text, and of each of `after`. BERT's are (0, 0, 0, 1, 1).
+    """
+
+    before: tuple[int, ...]
+    between: tuple[int, ...]
+    after: tuple[int, ...]
+    segments: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        """How many positions they take."""
+        return len(self.before) + len(self.between) + len(self.after)
+
+
 @dataclass(frozen=True)
 class SpecialIds:
     """The ids with a role. A pretrained tokenizer may lack any of them."""
@@ -83,7 +103,9 @@ class Tokenizer(abc.ABC):
         vocab_size: One more than the largest id: the size of an embedding table.
         pad_id: What batches are padded with. A tokenizer with no such token pads with its end
             token, or else with 0, so take masks from `padding_mask` and not from the ids.
-        unknown_id, start_id, end_id: None if a pretrained tokenizer has no such token.
+        has_pad: Whether `pad_id` is a token for padding alone.
+        unknown_id, start_id, end_id, mask_id: None if the tokenizer has no such token.
+        own_size: The ids that text can give: all but a mask token that a module added.
         markers: What the tokenizer itself puts around a text, such as BERT's [CLS] and [SEP].
 
     Example:
@@ -94,12 +116,60 @@ class Tokenizer(abc.ABC):
     markers = Markers()
 
     def __init__(self, vocab_size: int, special: SpecialIds, lowercase: bool) -> None:
-        self.vocab_size = vocab_size
+        self.vocab_size = self.own_size = vocab_size
         self.pad_id = (special.end or 0) if special.pad is None else special.pad
         self.unknown_id = special.unknown
         self.start_id = special.start
         self.end_id = special.end
+        self.has_pad = special.pad not in (None, special.end)
+        self.mask_id: int | None = None
         self._lowercase = lowercase
+        self._declared: dict[str, Any] = {}
+
+    def declare(self, **declared: Any) -> Self:
+        """Overrules what the file or the spelling of tokens implies. `state()` keeps it.
+
+        Args:
+            declared: Ids under `pad`, `start`, `end` and `mask`; a mask id of `own_size` adds a
+                token. With `split=True`, a special token that a text spells out is text.
+        """
+        self._declared |= declared
+        own = self._declared
+        self.start_id, self.end_id = own.get("start", self.start_id), own.get("end", self.end_id)
+        self.mask_id = own.get("mask")
+        self.pad_id = own.get("pad", self.pad_id if self.has_pad else self.end_id or 0)
+        self.has_pad = (self.has_pad or "pad" in own) and self.pad_id != self.end_id
+        self.vocab_size = self.own_size + (self.mask_id == self.own_size)
+        for cached in ("vocabulary", "is_control"):
+            vars(self).pop(cached, None)
+        return self
+
+    @property
+    def splits_special_tokens(self) -> bool:
+        """Whether "[SEP]" in a text is text."""
+        return self._declared.get("split", False)
+
+    @property
+    def control_ids(self) -> list[int]:
+        """The ids that steer a model and stand for no text, such as [SEP]."""
+        ids = {self.start_id, self.end_id, self.mask_id, self.pad_id if self.has_pad else None}
+        return sorted(i for i in {*ids, *self._special_ids()} - {self.unknown_id} if i is not None)
+
+    @functools.cached_property
+    def is_control(self) -> np.ndarray:
+        """[vocab_size] Whether each id is among `control_ids`."""
+        return np.isin(np.arange(self.vocab_size), self.control_ids)
+
+    def pair_markers(self, markers: Markers) -> PairMarkers:
+        """How two texts are joined, given the markers of one. The end token parts them."""
+        between = () if self.end_id is None else (self.end_id,)
+        first = [0] * (len(markers.before) + 1 + len(between))
+        segments = (*first, *[1] * (1 + len(markers.after)))
+        return PairMarkers(markers.before, between, markers.after, segments)
+
+    def encode_words(self, words: pl.Series) -> Ragged:
+        """Tokenises each word as it would be inside a sentence."""
+        return self.encode_column(words)
 
     def encode(self, text: str | Sequence[str], markers: Markers | None = None) -> Any:
         """Returns a text's ids as a list, or one such list for each of several texts."""
@@ -120,13 +190,15 @@ class Tokenizer(abc.ABC):
         row = np.asarray(ids)
         if row.size and (row.dtype.kind not in "iu" or not 0 <= row.min() <= row.max() < len(self)):
             raise ValueError(checks.expected("ids", f"integers from 0 to {len(self) - 1}", ids))
-        return self._decode(row.tolist())
+        return self._decode(row[row < self.own_size].tolist())
 
     def encode_column(self, texts: pl.Series) -> Ragged:
         """Tokenises in bulk, to int32 ids without markers."""
         encoded = [self._encode(part) for part in in_parts(texts, self._lowercase)]
         values = np.concatenate([np.empty(0, np.int32), *(ids.values for ids in encoded)])
         lengths = np.concatenate([np.empty(0, np.int64), *(ids.lengths for ids in encoded)])
+        if self.splits_special_tokens and self.unknown_id is not None:
+            values[self.is_control[values]] = self.unknown_id  # A vocabulary of whole words.
         return Ragged.from_lengths(values, lengths)
 
     def __len__(self) -> int:
@@ -137,14 +209,24 @@ class Tokenizer(abc.ABC):
         """[vocab_size] Whether each id begins a word. Without subwords, all do."""
         return np.ones(self.vocab_size, bool)
 
-    @property
-    @abc.abstractmethod
+    @functools.cached_property
     def vocabulary(self) -> list[str]:
         """Every id's token."""
+        return [*self._vocabulary(), MASKS[0]][: self.vocab_size]
+
+    def state(self) -> dict[str, Any]:
+        """The whole tokenizer as JSON: its `kind`, its constructor's arguments, and `declared`."""
+        return self._state() | ({"declared": self._declared} if self._declared else {})
+
+    def _special_ids(self) -> list[int]:
+        """Special tokens that have no role here, such as <|im_start|>."""
+        return []
 
     @abc.abstractmethod
-    def state(self) -> dict[str, Any]:
-        """The whole tokenizer as JSON: its `kind`, and the arguments of that kind's constructor."""
+    def _vocabulary(self) -> list[str]: ...
+
+    @abc.abstractmethod
+    def _state(self) -> dict[str, Any]: ...
 
     @abc.abstractmethod
     def _encode(self, texts: pl.Series) -> Ragged: ...

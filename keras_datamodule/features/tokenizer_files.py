@@ -1,4 +1,4 @@
-"""Loads a tokenizer from a vocabulary, a sentencepiece model, a `tokenizer.json` or the hub."""
+"""Loads a tokenizer from a vocabulary, a sentencepiece model or a `tokenizer.json`."""
 
 import base64
 import codecs
@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from keras_datamodule.errors import DataError, MissingExtraError, import_extra, quote
+from keras_datamodule.errors import DataError, MissingExtraError, quote
 from keras_datamodule.features.subwords import (
     HuggingFaceTokenizer,
     SentencePieceTokenizer,
     is_wordpiece,
 )
+from keras_datamodule.features.token_ids import IdTokenizer
 from keras_datamodule.features.tokenizer import Tokenizer
 from keras_datamodule.features.words import WordTokenizer
 from keras_datamodule.readers.files.access import read_blocks
@@ -23,8 +24,8 @@ from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.limits import Limits
 from keras_datamodule.readers.reading import Reading
 
-HUB = "hf://"
 _KINDS: dict[str, Any] = {
+    "ids": IdTokenizer,
     "words": WordTokenizer,
     "sentencepiece": SentencePieceTokenizer,
     "huggingface": HuggingFaceTokenizer,
@@ -33,7 +34,9 @@ _KINDS: dict[str, Any] = {
 
 def restore_tokenizer(state: Mapping[str, Any]) -> Tokenizer:
     """Rebuilds a tokenizer from its `state()`, with no file and no network."""
-    return _KINDS[state["kind"]](**{key: state[key] for key in state if key != "kind"})
+    arguments = {key: state[key] for key in state if key not in ("kind", "declared")}
+    tokenizer = _KINDS[state["kind"]](**arguments)
+    return tokenizer.declare(**state["declared"]) if "declared" in state else tokenizer
 
 
 def load_tokenizer(path: str, lowercase: bool, line_ends: bool) -> Tokenizer:
@@ -55,19 +58,6 @@ def load_tokenizer(path: str, lowercase: bool, line_ends: bool) -> Tokenizer:
     if is_wordpiece(tokens):
         return HuggingFaceTokenizer.wordpiece(tokens, lowercase)
     return WordTokenizer.given(tokens, "whitespace", lowercase, line_ends)
-
-
-def download(address: str) -> str:
-    """Fetches the `tokenizer.json` of `hf://NAME[@REVISION]`, and returns its local path."""
-    hub = import_extra("huggingface_hub", "text")
-    name, _, revision = address.removeprefix(HUB).partition("@")
-    try:
-        return str(hub.hf_hub_download(name, "tokenizer.json", revision=revision or None))
-    except Exception as error:  # The hub's errors, and its HTTP client's, share no base.
-        raise DataError(
-            f"{address}: its tokenizer.json can't be fetched ({type(error).__name__}). Check the "
-            "name, your access and the network, or pass the path of a downloaded copy."
-        ) from error
 
 
 def read_vocabulary(path: str) -> list[str]:

@@ -95,11 +95,10 @@ class WordTokenizer(Tokenizer):
             missing.append("\n")
         return cls([*tokens, *missing], rule, lowercase, line_ends)
 
-    @property
-    def vocabulary(self) -> list[str]:
+    def _vocabulary(self) -> list[str]:
         return list(self._tokens)
 
-    def state(self) -> dict[str, Any]:
+    def _state(self) -> dict[str, Any]:
         return {
             "kind": "words",
             "tokens": self._tokens,

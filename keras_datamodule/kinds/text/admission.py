@@ -9,7 +9,7 @@ import polars as pl
 from keras_datamodule.engine.plan.examples import Ids, at, pick
 from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.kind.lengths import Lengths
-from keras_datamodule.kinds.text.fields import TokenField
+from keras_datamodule.kinds.text.fields import TokenField, stored_name
 from keras_datamodule.readers.chunk import Chunk
 
 
@@ -34,7 +34,7 @@ def admit(
     tokens = {field.column: _tokens(part, field, rows) for field in fields}
     lengths = {field.column: _cut(tokens[field.column], field) for field in fields}
     too_long = np.any(
-        [tokens[f.column] + f.markers.size > lengths[f.column] for f in fields], axis=0
+        [tokens[f.column] + f.marker_count > lengths[f.column] for f in fields], axis=0
     )
     over_budget = np.any([own > (room or np.inf) for own in lengths.values()], axis=0)
 
@@ -72,9 +72,10 @@ def lengths_of(part: Part, field: TokenField, rows: Ids) -> np.ndarray:
 
 
 def _tokens(part: Part, field: TokenField, rows: Ids) -> np.ndarray:
-    offsets = part[field.stored].offsets
-    return (pick(offsets[1:], rows) - pick(offsets[:-1], rows)).astype(np.int32)
+    offsets = (part[stored_name(column)].offsets for column in field.columns)
+    lengths = [(pick(own[1:], rows) - pick(own[:-1], rows)).astype(np.int32) for own in offsets]
+    return sum(lengths[1:], lengths[0])
 
 
 def _cut(tokens: np.ndarray, field: TokenField) -> np.ndarray:
-    return (tokens + field.markers.size).clip(max=field.max_length)
+    return (tokens + field.marker_count).clip(max=field.max_length)

@@ -21,6 +21,9 @@ class TextDataModule(RowModule):
         train: Tables, or a dict of columns, which may be aligned files of one value per line.
         text: The column of text. With several, the others' keys start with their name, as in
             `title_token_ids`.
+        pair: A second text, joined to the first as the tokenizer joins a pair. If both don't fit
+            `max_length`, the longer is cut first.
+        segment_ids: Whether `x` has that key, which BERT needs. By default, it has with a `pair`.
         label: The column to predict. With None, a batch is `x` alone.
         **options: `tokenizer`, `vocab_size`, `max_length`, `batch_tokens`, `weight`, `id` and the
             rest of `RowModule`'s, `TextModule`'s and `DataModule`'s.
@@ -36,11 +39,19 @@ class TextDataModule(RowModule):
         train: Any = None,
         *,
         text: str | Sequence[str] = "text",
+        pair: str | None = None,
+        segment_ids: bool | None = None,
         label: str | None = "label",
         **options: Unpack[RowOptions],
     ) -> None:
         labels = checks.names("label", checks.column("label", label))
-        held_by(self).settings |= {"inputs": column_names("text", text), "labels": labels}
+        has_segments = pair is not None if segment_ids is None else segment_ids
+        held_by(self).settings |= {
+            "inputs": column_names("text", text),
+            "pair": checks.names("pair", checks.column("pair", pair)),
+            "has_segments": checks.flag("segment_ids", has_segments),
+            "labels": labels,
+        }
         super().__init__(train, **options)
         self.__kind = TextRowKind(**held_by(self).settings)
 

@@ -1,13 +1,18 @@
 """From a model's scores over the vocabulary to tokens, for `kdm.predict`."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import keras
 import numpy as np
+import polars as pl
 
 from keras_datamodule.features.predictions import likeliest
 from keras_datamodule.features.tokenizer import Tokenizer
 from keras_datamodule.kinds.text.fields import TokenField
+from keras_datamodule.kinds.text.scoring import score_tokens, totals
 
 _FIRST_WIDTH = 8
 
@@ -33,30 +38,112 @@ def next_tokens(
     return likeliest(scores[:, : tokenizer.vocab_size].astype(np.float32))
 
 
-def greedy(
+def translate(
     model: Any, x: Mapping[str, Any], target: TokenField, is_fixed: bool
-) -> tuple[list[str], np.ndarray]:
-    """Feeds the model its own likeliest token until every row has ended.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's text and log-probability.
 
-    Returns each row's text and log-probability. Without `max_length`, a row may grow to twice its
-    source and ten tokens more.
+    Without `max_length`, a row may grow to twice its source and ten tokens more.
     """
     tokenizer, first = target.tokenizer, x["decoder_token_ids"]
     rows = len(first)
     limits = np.full(rows, target.max_length or 2 * x["encoder_padding_mask"].sum(axis=1) + 10)
-    ids, mask = started(rows, 2 * limits.max() + _FIRST_WIDTH, first[0, 0], tokenizer.pad_id)
-    scores = np.zeros(rows, np.float32)
-    going = np.ones(rows, bool)
-    for step in range(limits.max()):
+    ids, _ = started(rows, 2 * limits.max() + _FIRST_WIDTH, first[0, 0], tokenizer.pad_id)
+    most = target.max_length or ids.shape[1]
+
+    def inputs(ids: np.ndarray, mask: np.ndarray) -> dict[str, Any]:
+        return {**x, **target.inputs(ids, mask)}
+
+    continuation = Continuation(inputs, "decoder_", tokenizer, most, is_fixed)
+    return continuation.run(model, ids, np.ones(rows, np.int64), limits)
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """Continues rows of ids until each has ended.
+
+    Attributes:
+        inputs: Makes the model's `x` from ids and their mask.
+        prefix: Starts the keys of those two in `x`.
+        most: The widest that they may be.
+        is_fixed: Whether they must be just that wide.
+    """
+
+    inputs: Callable[[np.ndarray, np.ndarray], dict[str, Any]]
+    prefix: str
+    tokenizer: Tokenizer
+    most: int
+    is_fixed: bool
+
+    def run(
+        self, model: Any, ids: np.ndarray, starts: np.ndarray, limits: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each row's new text and its log-probability.
+
+        Args:
+            ids: Rows of `starts` tokens and then padding, with room for all that may be added.
+            limits: The most tokens to add to each, the end token included.
+        """
+        extend = self._with_generate if _can_generate(model) else self._greedily
+        ids, stops, scores = extend(model, ids.copy(), starts, limits)
+        new = [row[start:stop] for row, start, stop in zip(ids, starts, stops, strict=True)]
+        known = [row[(row < len(self.tokenizer)) & (row != self.tokenizer.end_id)] for row in new]
+        return np.array(self.tokenizer.decode(known), object), scores
+
+    def _x(self, ids: np.ndarray, lengths: np.ndarray, needed: int) -> dict[str, Any]:
         # Widths double, because each new one is compiled anew.
-        width = max(_FIRST_WIDTH, 1 << step.bit_length())
-        width = first.shape[1] if is_fixed else min(width, target.max_length or width)
-        so_far = target.inputs(ids[:, :width], mask[:, :width])
-        tokens, chances = next_tokens(model, {**x, **so_far}, np.full(rows, step), tokenizer)
-        scores[going] += np.log(chances[going])
-        going &= tokens != tokenizer.end_id
-        ids[going, step + 1], mask[going, step + 1] = tokens[going], True
-        going &= step + 1 < limits
-        if not going.any():
-            break
-    return tokenizer.decode([row[real][1:] for row, real in zip(ids, mask, strict=True)]), scores
+        width = max(_FIRST_WIDTH, 1 << int(needed - 1).bit_length())
+        width = self.most if self.is_fixed else min(width, self.most)
+        return self.inputs(ids[:, :width], np.arange(width) < lengths[:, None])
+
+    def _greedily(
+        self, model: Any, ids: np.ndarray, starts: np.ndarray, limits: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Feeds the model its own likeliest token, again and again."""
+        stops, scores = starts.copy(), np.zeros(len(ids), np.float32)
+        going = limits > 0
+        while going.any():
+            x = self._x(ids, stops, stops[going].max())
+            tokens, chances = next_tokens(model, x, (stops - 1) * going, self.tokenizer)
+            scores[going] += np.log(chances[going])
+            going &= (tokens != self.tokenizer.end_id) & ~np.isnan(chances)
+            ids[going, stops[going]] = tokens[going]
+            stops += going
+            going &= stops - starts < limits
+        return ids, stops, scores
+
+    def _with_generate(
+        self, model: Any, ids: np.ndarray, starts: np.ndarray, limits: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Leaves it to the model, which may have a cache and a sampler. One pass scores it."""
+        x, end_id = self._x(ids, starts, (starts + limits).max()), self.tokenizer.end_id
+        given = {key: x[key] for key in x if key not in ("segment_ids", "positions")}
+        found = model.generate(given, stop_token_ids=[end_id])
+        found = found[f"{self.prefix}token_ids"] if isinstance(found, Mapping) else found
+        found = keras.ops.convert_to_numpy(found)[:, : self.most]
+        ids[:, : found.shape[1]] = found
+        places = np.arange(found.shape[1])
+        is_end = (found == end_id) & (places >= starts[:, None])
+        stops = np.where(is_end.any(axis=1), is_end.argmax(axis=1) + 1, found.shape[1])
+        stops = np.minimum(stops, starts + limits)
+        is_new = (places >= starts[:, None]) & (places < stops[:, None])
+        scores = model.predict_on_batch(self._x(ids, stops, (starts + limits).max()))
+        scored = score_tokens(scores, found[:, 1:], is_new[:, 1:], len(self.tokenizer))
+        return ids, stops, -totals(scored, len(ids))["loss"].astype(np.float32)
+
+
+def _can_generate(model: Any) -> bool:
+    """Whether the model has a `generate` like KerasHub's, which takes ids and `stop_token_ids`."""
+    if not callable(generate := getattr(model, "generate", None)):
+        return False
+    try:
+        inspect.signature(generate).bind({}, stop_token_ids=[])
+    except TypeError:
+        return False
+    return True
+
+
+def text_columns(texts: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
+    """The frame's columns for generated texts. A text is null if the model's output was NaN."""
+    prediction = pl.Series(texts.tolist(), dtype=pl.String).set(pl.Series(np.isnan(scores)), None)
+    return {"prediction": prediction, "log_probability": scores}

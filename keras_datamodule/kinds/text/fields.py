@@ -1,16 +1,22 @@
 """A stored column of token ids, on its way into a batch: marked, truncated and padded."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from keras_datamodule.engine.arrays import Ragged, pad_runs
+from keras_datamodule.engine.arrays import Ragged, offsets_of, pad_runs, spans
+from keras_datamodule.engine.plan.examples import Ids
+from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.errors import DataError
 from keras_datamodule.features.text import check_room
-from keras_datamodule.features.tokenizer import Markers, Tokenizer
+from keras_datamodule.features.tokenizer import Markers, PairMarkers, Tokenizer
 from keras_datamodule.kind.rows.state import RowState
+from keras_datamodule.kinds.text.kind import TAKES_IDS
+
+UNMARKED = "ids as given"  # In a part's `info`: the columns of ids that get no markers.
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,8 @@ class TokenField:
     Attributes:
         column: Its name in the source.
         prefix: Starts its keys in `x`.
+        keeps_end: Whether a long text loses its start.
+        has_segments: Whether `x` has its `segment_ids`.
     """
 
     column: str
@@ -27,31 +35,101 @@ class TokenField:
     tokenizer: Tokenizer
     markers: Markers
     max_length: int | None
+    keeps_end: bool = False
+    has_segments: bool = False
 
     def __post_init__(self) -> None:
-        check_room(self.max_length, self.markers)
+        check_room(self.max_length, self.marker_count)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that its row of ids is made of."""
+        return (self.column,)
+
+    @property
+    def marker_count(self) -> int:
+        """The positions that a row takes beside its text."""
+        return self.markers.size
 
     @property
     def stored(self) -> str:
         """Its name in the store."""
-        return f"ids of {self.column}"
+        return stored_name(self.column)
 
     def pad(self, texts: Ragged, rows: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns `[rows, width]` ids and their mask. A longer row keeps its markers."""
         before, after = self.markers
-        starts = texts.offsets[rows]
-        ends = np.minimum(texts.offsets[rows + 1] - starts + len(before), width - len(after))
-        pad_id = self.tokenizer.pad_id
-        ids, mask = pad_runs(texts.values, starts - len(before), ends + len(after), width, pad_id)
+        starts, stops = texts.offsets[rows], texts.offsets[rows + 1]
+        ends = np.minimum(stops - starts + len(before), width - len(after))
+        firsts = stops - ends if self.keeps_end else starts - len(before)
+        ids, mask = pad_runs(texts.values, firsts, ends + len(after), width, self.tokenizer.pad_id)
         if before:
             ids[:, : len(before)] = before
         for place, marker in enumerate(after):
             ids[np.arange(len(rows)), ends + place] = marker
         return ids, mask
 
-    def inputs(self, ids: np.ndarray, mask: np.ndarray) -> dict[str, np.ndarray]:
-        """Its part of `x`."""
-        return {f"{self.prefix}token_ids": ids, f"{self.prefix}padding_mask": mask}
+    def gather(self, texts: Sequence[Ragged], rows: np.ndarray, width: int) -> dict[str, Any]:
+        """Its part of `x`, from these rows of each of its `columns`."""
+        return self.inputs(*self.pad(texts[0], rows, width))
+
+    def inputs(self, ids: np.ndarray, mask: np.ndarray, segments: Any = None) -> dict[str, Any]:
+        """Those arrays under their keys."""
+        x = {f"{self.prefix}token_ids": ids, f"{self.prefix}padding_mask": mask}
+        if self.has_segments:
+            x[f"{self.prefix}segment_ids"] = np.zeros_like(ids) if segments is None else segments
+        return x
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairField(TokenField):
+    """Two text columns in one row of ids: [CLS] first [SEP] second [SEP]."""
+
+    second: str
+    joint: PairMarkers
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.column, self.second
+
+    @property
+    def marker_count(self) -> int:
+        return self.joint.size
+
+    def gather(self, texts: Sequence[Ragged], rows: np.ndarray, width: int) -> dict[str, Any]:
+        joint = self.joint
+        whole = [text.offsets[rows + 1] - text.offsets[rows] for text in texts]
+        kept = longest_first(whole[0], whole[1], width - joint.size)
+        # A row is a series of pieces, each a marker or a text. `starts` is where each one begins.
+        sizes = np.ones((len(rows), len(joint.segments)), np.int64)
+        slots = [len(joint.before), len(joint.before) + 1 + len(joint.between)]
+        sizes[:, slots] = np.column_stack(kept)
+        starts = (offsets_of(sizes.ravel())[:-1]).reshape(sizes.shape)
+        pieces = np.array([*joint.before, 0, *joint.between, 0, *joint.after], np.int32)
+        values = np.repeat(np.tile(pieces, len(rows)), sizes.ravel())
+        for text, slot, length in zip(texts, slots, kept, strict=True):
+            first = text.offsets[rows + 1] - length if self.keeps_end else text.offsets[rows]
+            values[spans(starts[:, slot], length)] = text.values[spans(first, length)]
+        segments = np.repeat(np.tile(np.int32(joint.segments), len(rows)), sizes.ravel())
+        runs = starts[:, 0], sizes.sum(axis=1), width
+        return self.inputs(
+            *pad_runs(values, *runs, self.tokenizer.pad_id), pad_runs(segments, *runs, 0)[0]
+        )
+
+
+def longest_first(first: np.ndarray, second: np.ndarray, room: int) -> list[np.ndarray]:
+    """Cuts the longer of two texts until both fit, as Hugging Face's tokenizers do.
+
+    With room for 7: (9, 2) -> (5, 2), (9, 8) -> (4, 3) and (9, 9) -> (3, 4).
+    """
+    shorter = np.minimum(np.minimum(first, second), room // 2)
+    longer = np.minimum(np.maximum(first, second), room - shorter)
+    return [np.where(first > second, longer, shorter), np.where(first > second, shorter, longer)]
+
+
+def stored_name(column: str) -> str:
+    """The name of a text column's ids in the store."""
+    return f"ids of {column}"
 
 
 class TextRowState(RowState):
@@ -67,10 +145,22 @@ class TextRowState(RowState):
         super().__init__(learnt, labels_by_name=False)
         self.tokenizers, self.inputs, self.targets = tokenizers, inputs, targets
         self.table_suffixes = learnt.get("table_suffixes", ())
+        self.takes_ids = learnt.get(TAKES_IDS, False)
+
+    def for_part(self, part: Part) -> Self:
+        """The state for one source. Ids that came ready have whatever markers they need."""
+        own, given = copy.copy(self), part.info.get(UNMARKED, ())
+        own.inputs = [replace(f, markers=Markers()) if f.column in given else f for f in own.inputs]
+        return own
 
     def fields(self, labelled: bool) -> list[TokenField]:
         """The texts that a source has."""
         return [*self.inputs, *(self.targets if labelled else ())]
+
+
+def units_of(part: Part, split: str) -> Ids:
+    """The units of a split, which has all of a source's unless some were held out."""
+    return part.get(f"units of {split}", range(sum(part.info["units"])))
 
 
 def read_ids(values: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -83,6 +173,6 @@ def start_and_end(tokenizer: Tokenizer) -> tuple[int, int]:
     if tokenizer.end_id is None:
         raise DataError(
             "The tokenizer has no end token, such as </s> or [SEP], and texts must be marked with "
-            "one here. Add one to its file, or use another `tokenizer`."
+            "one here. Name one with `end_token`, or use another `tokenizer`."
         )
     return tokenizer.pad_id if tokenizer.start_id is None else tokenizer.start_id, tokenizer.end_id

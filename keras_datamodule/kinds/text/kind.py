@@ -1,7 +1,8 @@
 """`TextKind`: what the kinds of text share, which is tokenizers and files of lines."""
 
 import abc
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,20 +10,29 @@ import polars as pl
 
 from keras_datamodule.errors import DataError, NoSuchFileError, quote
 from keras_datamodule.features.text import Text
+from keras_datamodule.features.token_ids import IdTokenizer, holds_ids, screen_ids
 from keras_datamodule.features.tokenizer import Tokenizer
 from keras_datamodule.features.tokenizer_files import restore_tokenizer
 from keras_datamodule.kind import Json, Kind
 from keras_datamodule.kind.lengths import Lengths
 from keras_datamodule.kinds.text.reading import LineRule
+from keras_datamodule.kinds.text.tokens import TokenOptions
+from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.reading import Reading
+from keras_datamodule.readers.spool import Spool
+
+# Among what is learnt. A module that was saved without it learnt the digits of integers as words.
+TAKES_IDS = "takes_ids"
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextKind(Kind):
-    """Text is tokenised once, and stored as ids without padding. The state has `tokenizers`.
+    """Text is tokenised once, and stored as ids without padding.
+
+    The state has `tokenizers` and `takes_ids`.
 
     Attributes:
         recipes: How to tokenise each side: "text", or "source" and "target".
@@ -30,9 +40,10 @@ class TextKind(Kind):
 
     recipes: Mapping[str, Text]
     lengths: Lengths
+    tokens: TokenOptions
 
     view_arguments: ClassVar[tuple[str, ...]] = (
-        *("max_length", "too_long", "batch_tokens", "batch_multiple"),
+        *("max_length", "too_long", "truncate", "batch_tokens", "batch_multiple"),
         *("bucket_width", "bucket_boundaries"),
     )
 
@@ -56,12 +67,48 @@ class TextKind(Kind):
             return read_lines(sources[0].files, column, reading)
         return super().read_file(sources, reading, state)
 
-    def learn_tokenizers(
-        self, texts: Mapping[str, Iterable[pl.Series]], line_ends: bool = False
-    ) -> Json:
-        """Learns a tokenizer for each side of `texts`. A side left out shares the first's."""
-        learnt = {s: self.recipes[s].make_tokenizer(own, line_ends) for s, own in texts.items()}
-        return {"tokenizers": {side: tokenizer.state() for side, tokenizer in learnt.items()}}
+    def id_columns(self, chunks: Spool, columns: Iterable[str], state: Any) -> list[str]:
+        """Those of `columns` that hold token ids."""
+        if state is not None and not state.takes_ids:
+            return []
+        return [name for name in columns if holds_ids(chunks.schema.get(name, pl.String))]
+
+    def id_screen(self, column: str, side: str, state: Any) -> Callable[[Chunk, Ledger], Chunk]:
+        """Rejects ids beyond the vocabulary. It runs before anything is learnt."""
+        recipe = self.recipes[side]
+        if state is not None:
+            size = state.tokenizers[side].vocab_size
+        else:
+            size = recipe.vocab_size if recipe.learns else len(recipe.make_tokenizer(()))
+        return functools.partial(screen_ids, column, size)
+
+    def make_tokenizer(
+        self,
+        side: str,
+        chunks: Spool,
+        columns: Sequence[str],
+        texts: Iterable[pl.Series],
+        line_ends: bool = False,
+    ) -> Tokenizer:
+        """A side's tokenizer, which may be learnt from `texts`: the training rows of `columns`."""
+        recipe, given = self.recipes[side], self.id_columns(chunks, columns, None)
+        if not (given and recipe.learns):
+            return self.tokens.apply(recipe.make_tokenizer(texts, line_ends))
+        if others := [name for name in columns if name not in given]:
+            raise DataError(
+                f"{quote(given[0])} holds token ids and {quote(others[0])} holds text, so one "
+                "vocabulary can't be learnt for both. Name the `tokenizer` that made the ids."
+            )
+        # Held-out rows count too, as they do for classes: their ids need room all the same.
+        found = (c.frame[n].explode(empty_as_null=False).max() for c in chunks for n in given)
+        named = [token for token in self.tokens.named.values() if not isinstance(token, str)]
+        greatest: Any = max([0, *filter(None, found), *named])
+        return self.tokens.apply(IdTokenizer(recipe.vocab_size or int(greatest) + 1))
+
+    def saved_tokenizers(self, tokenizers: Mapping[str, Tokenizer]) -> Json:
+        """What `restore_tokenizers` takes. A side left out shares the first's."""
+        states = {side: tokenizer.state() for side, tokenizer in tokenizers.items()}
+        return {"tokenizers": states, TAKES_IDS: True}
 
     def restore_tokenizers(self, learnt: Json) -> dict[str, Tokenizer]:
         """The tokenizer of each side."""

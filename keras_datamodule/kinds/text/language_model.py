@@ -4,7 +4,6 @@ from typing import Any, Literal, Unpack
 
 from keras_datamodule import checks
 from keras_datamodule.features.text import check_room
-from keras_datamodule.features.tokenizer import Markers
 from keras_datamodule.kind import Kind
 from keras_datamodule.kinds.text.module import TextModule, TextOptions
 from keras_datamodule.kinds.text.streams import StreamKind
@@ -72,7 +71,7 @@ class LanguageModelDataModule(TextModule):
             raise ValueError("`max_length` needs pack=True. A window's is `sequence_length`.")
         if lengths.too_long == "drop" and not max_length:
             raise ValueError('too_long="drop" needs `max_length` to say what is too long.')
-        check_room(max_length, Markers(after=(0,)))
+        check_room(max_length, 1)
 
     def make_kind(self) -> Kind:
         return StreamKind(

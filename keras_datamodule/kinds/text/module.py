@@ -7,6 +7,7 @@ from keras_datamodule import checks
 from keras_datamodule.features.text import Text
 from keras_datamodule.features.tokenizer import Tokenizer
 from keras_datamodule.kind.lengths import Lengths
+from keras_datamodule.kinds.text.tokens import TokenOptions
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.held import held_by
 from keras_datamodule.module.tabular import TableModule, TableModuleOptions
@@ -22,6 +23,10 @@ class TextOptions(TableModuleOptions, total=False):
     lowercase: bool | Mapping[str, bool]
     max_length: int | Sequence[int | None] | Mapping[str, int | None] | None
     too_long: Literal["truncate", "drop"]
+    truncate: Literal["end", "start"]
+    end_token: str | int | None
+    pad_token: str | int | None
+    split_special_tokens: bool
     batch_tokens: int | None
     bucket_width: int | None
     bucket_boundaries: Sequence[int] | None
@@ -34,13 +39,18 @@ class TextModule(TableModule):
     Args:
         train: As for `DataModule`.
         tokenizer: One to learn from train: "word", "whitespace", "char", "bpe" or "unigram". Or a
-            ready one: a vocabulary file, a sentencepiece model, a `tokenizer.json`, "hf://NAME".
+            ready one: a vocabulary file, a sentencepiece model, a `tokenizer.json`, a model's
+            folder, "hf://NAME". A column of integers holds token ids, and needs no tokenizer.
         vocabulary: A file or a list of tokens, for "word", "whitespace" or "char" to use as it is.
         vocab_size: The most ids to learn, the four special ones included.
         min_count: Rarer words or characters are unknown.
         lowercase: Whether to lower-case the text first.
         max_length: The most positions of an example, markers included.
         too_long: "drop" leaves longer examples out of training. Other splits always truncate.
+        truncate: Which side of a long text is cut off: its "end" or its "start".
+        end_token: The token, or the id, that ends a text, if not the tokenizer's own.
+        pad_token: The token, or the id, to pad with.
+        split_special_tokens: Whether "[SEP]" written in a text is text. If not, it is that token.
         batch_tokens: Replaces the batch size with a bound on rows times padded width.
         bucket_width: Batches lengths from 1 to this together, then up to twice this, and so on.
         bucket_boundaries: Or the greatest length of each bucket; longer examples share a last one.
@@ -60,6 +70,10 @@ class TextModule(TableModule):
         lowercase: bool | Mapping[str, bool] = False,
         max_length: int | Sequence[int | None] | Mapping[str, int | None] | None = None,
         too_long: Literal["truncate", "drop"] = "truncate",
+        truncate: Literal["end", "start"] = "end",
+        end_token: str | int | None = None,
+        pad_token: str | int | None = None,
+        split_special_tokens: bool = False,
         batch_tokens: int | None = None,
         bucket_width: int | None = None,
         bucket_boundaries: Sequence[int] | None = None,
@@ -80,6 +94,7 @@ class TextModule(TableModule):
             recipe["max_length"] = dict(zip(sides, max_length, strict=True))
         held_by(self).settings |= {
             "recipes": {side: Text(**_for_side(recipe, side, sides)) for side in sides},
+            "tokens": TokenOptions(truncate, end_token, pad_token, split_special_tokens),
             "lengths": Lengths(
                 batch_tokens, bucket_width, bucket_boundaries, too_long, batch_multiple
             ),

@@ -8,17 +8,22 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule import checks
+from keras_datamodule.engine.plan.examples import as_array
+from keras_datamodule.features.text import texts_of
 from keras_datamodule.features.tokenizer import Tokenizer
-from keras_datamodule.kind import Batch, Kind, Part, Request, Selection
+from keras_datamodule.kind import Batch, Job, Kind, Part, Request, Selection, Task
 from keras_datamodule.kind.frames import beside_ids
-from keras_datamodule.kinds.text import decoding
+from keras_datamodule.kind.request import joined
+from keras_datamodule.kinds.text import decoding, scoring
 from keras_datamodule.kinds.text.fields import TextRowState, start_and_end
 from keras_datamodule.kinds.text.row_module import RowModule, RowOptions, column_names
 from keras_datamodule.kinds.text.rows import TextRowKind
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.held import held_by
+from keras_datamodule.readers.chunk import Chunk
 
 _SIDES = ("source", "target")
+_REFERENCES = "references"  # The targets as they were written: ids may have lost words or case.
 
 Side = Literal["source", "target"]
 
@@ -29,7 +34,8 @@ class ParallelTextDataModule(RowModule):
     `x` is `{"encoder_token_ids", "encoder_padding_mask", "decoder_token_ids",
     "decoder_padding_mask"}`. The decoder's ids are the start token and the target; `y` is the
     target and the end token; the weights are 1 for real tokens and 0 for padding. In prediction the
-    decoder's ids are the start token alone, and `kdm.predict` goes on from it greedily.
+    decoder's ids are the start token alone, and `kdm.predict` goes on from it, with the
+    model's own `generate` or else greedily.
 
     Args:
         train: A dict of aligned files or of columns, or tables.
@@ -111,11 +117,16 @@ class ParallelKind(TextRowKind):
 
     is_shared: bool
 
-    first_prefix = "encoder_"
+    first_prefix, generates = "encoder_", True
 
     def vocabularies(self) -> Mapping[str, Sequence[str]]:
         separate = {"source": self.inputs, "target": self.targets}
         return super().vocabularies() if self.is_shared else separate
+
+    def encode_tokens(self, chunk: Chunk, given: list[str], state: TextRowState, job: Job) -> None:
+        super().encode_tokens(chunk, given, state, job)
+        if job.split != "predict" and self.targets[0] not in given:
+            job.part.append_frame(_REFERENCES, texts_of(chunk, self.targets[0]).to_frame("truth"))
 
     def gather(
         self, part: Part, state: TextRowState, selection: Selection, labelled: bool
@@ -135,13 +146,29 @@ class ParallelKind(TextRowKind):
         return Batch(x, y, real if weights is None else real * weights[:, None])
 
     def predict(self, model: Any, request: Request, state: TextRowState) -> pl.DataFrame:
-        def translate(x: Any) -> tuple[np.ndarray, np.ndarray]:
-            texts, scores = decoding.greedy(model, x, state.targets[0], self.pads_to_max_length)
-            return np.array(texts, object), scores
-
-        texts, scores = request.map(translate)
-        columns = {
-            "prediction": pl.Series(texts.tolist(), dtype=pl.String),
-            "log_probability": scores,
-        }
+        [target], columns = state.targets, dict[str, Any]()
+        wants_text, wants_loss = scoring.wants(request)
+        if wants_text:
+            is_fixed = self.pads_to_max_length
+            found = request.map(lambda x: decoding.translate(model, x, target, is_fixed))
+            columns |= decoding.text_columns(*found)
+        if request.has_truth:
+            rows, part = as_array(request.examples.ids), request.part
+            if _REFERENCES in part:
+                columns["truth"] = part.frame(_REFERENCES)["truth"][rows]
+            else:  # The source had only ids.
+                columns["truth"] = target.tokenizer.decode(list(part[target.stored].take(rows)))
+        if wants_loss:
+            size, batches = len(target.tokenizer), scoring.with_batches(model, request)
+            columns |= joined(
+                [
+                    scoring.totals(
+                        scoring.score_tokens(scores, y, x["decoder_padding_mask"], size), len(y)
+                    )
+                    for scores, (x, y, _) in batches
+                ]
+            )
         return beside_ids(request.ids(), columns)
+
+    def tasks(self, frame: pl.DataFrame, request: Request, state: TextRowState) -> list[Task]:
+        return [scoring.GENERATED]

@@ -4,14 +4,19 @@ import dataclasses
 import os
 import re
 import warnings
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from keras_datamodule.errors import DataError, NoSuchColumnError, quote
 from keras_datamodule.kind import Job
+from keras_datamodule.ledger import Ledger
+from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.access import file_size, read_head, unpacked_name
 from keras_datamodule.readers.files.sources import LineFiles, Source
 from keras_datamodule.readers.matching import fold
+from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tables import Table
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".psv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx"}
@@ -63,6 +68,17 @@ def read_texts(job: Job, rule: LineRule, **wanted: Any) -> Table:
     return table
 
 
+def screened(chunks: Spool, screens: Sequence[Callable[[Chunk, Ledger], Chunk]], job: Job) -> Spool:
+    """The rows that pass every screen."""
+
+    def passed(chunk: Chunk) -> Chunk:
+        for screen in screens:
+            chunk = screen(chunk, job.reading.ledger)
+        return chunk
+
+    return Spool(filter(len, map(passed, chunks)), job.reading.scratch) if screens else chunks
+
+
 def _check_prose(paths: Sequence[str], job: Job) -> None:
     """An archive or JSON Lines would decode as text, and a model would learn its markup."""
     for index, path in enumerate(paths):
@@ -97,8 +113,8 @@ def report_unused(job: Job, named: Iterable[str], remedy: str) -> None:
 
 
 def _lined(source: Source, rule: LineRule) -> Source:
-    """Gives bare lines, or a bare array of strings, the name of the text column."""
-    if len(getattr(source.data, "shape", ())) == 1:
+    """Gives bare lines, or a bare array of strings or of ids, the name of the text column."""
+    if len(getattr(source.data, "shape", ())) == 1 or is_id_array(source.data):
         column = rule.column
         return dataclasses.replace(source, data={column: source.data}) if column else source
     columns = {rule.column_of(path): path for path in source.files}
@@ -110,6 +126,11 @@ def _lined(source: Source, rule: LineRule) -> Source:
     if not (column := next(iter(columns), None)):
         return source
     return Source(source.name, data={column: LineFiles(source.files)}, index=source.index)
+
+
+def is_id_array(data: Any) -> bool:
+    """Whether it is a NumPy array of integers."""
+    return isinstance(data, np.ndarray) and data.dtype.kind in "iu"
 
 
 def suffix_of(path: str) -> str:

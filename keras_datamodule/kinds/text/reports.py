@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_datamodule.engine.plan.examples import as_array, pick
 from keras_datamodule.features.text import Text
+from keras_datamodule.features.token_ids import IdTokenizer
 from keras_datamodule.features.tokenizer import Tokenizer
 from keras_datamodule.kind import Batch, Report
 from keras_datamodule.kind.pictures import Figure
@@ -30,7 +31,8 @@ class TextReport(Report):
         is_shared = len(set(map(id, tokenizers.values()))) == 1
         details: dict[str, Any] = {}
         for side, tokenizer in tokenizers.items():
-            summary = f"{self.recipes[side].tokenizer}, {tokenizer.vocab_size:,} ids"
+            name = "none" if isinstance(tokenizer, IdTokenizer) else self.recipes[side].tokenizer
+            summary = f"{name}, {tokenizer.vocab_size:,} ids"
             details["tokenizer" if is_shared else f"{side} tokenizer"] = summary
         shares = {split: f"{self._unknown_share(split):.1%}" for split in self.overview.examples}
         return details | {"unknown tokens, in a sample": shares}
@@ -83,11 +85,8 @@ class TextRowReport(TextReport):
         return np.array(names)[y] if names and y.ndim == 1 else y
 
     def draw(self, figure: Figure) -> None:
-        parts, examples, fields = (
-            self.overview.parts,
-            self.overview.examples,
-            self.state.fields(True),
-        )
+        parts, examples = self.overview.parts, self.overview.examples
+        fields = self.state.for_part(parts["train"]).fields(labelled=True)
         figure.set_size_inches(10, 3.5)
         panels = figure.subplots(1, len(fields) + len(self.state.y.specs), squeeze=False)[0]
         buckets = examples["train"].buckets
@@ -101,7 +100,8 @@ class TextRowReport(TextReport):
 
     def _padding_share(self, split: str, batches: int = 2000) -> float:
         """The share of padding among the text's positions, in the first batches of an epoch."""
-        part, fields = self.overview.parts[split], self.state.fields(labelled=True)
+        part = self.overview.parts[split]
+        fields = self.state.for_part(part).fields(labelled=True)
         steps = self.overview.plan(split).take(0, 0, batches)
         real = sum(lengths_of(part, field, steps.ids).sum() for field in fields)
         widths = sum(steps.widths.get(f.column, np.array(f.max_length)) for f in fields)

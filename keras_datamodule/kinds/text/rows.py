@@ -15,18 +15,33 @@ from keras_datamodule.features.feature_set import fields_of
 from keras_datamodule.features.inference import infer_specs
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.features.text import Text, texts_of
-from keras_datamodule.features.tokenizer import Markers
+from keras_datamodule.features.tokenizer import Markers, Tokenizer
 from keras_datamodule.kind import Batch, Examples, Ids, Job, Json, Overview, Part, Selection
 from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Wanted
 from keras_datamodule.kind.rows.roles import Roles
 from keras_datamodule.kinds.text.admission import admit
-from keras_datamodule.kinds.text.fields import TextRowState, TokenField, start_and_end
+from keras_datamodule.kinds.text.fields import (
+    UNMARKED,
+    PairField,
+    TextRowState,
+    TokenField,
+    start_and_end,
+    stored_name,
+)
 from keras_datamodule.kinds.text.kind import TextKind
 from keras_datamodule.kinds.text.noise import Noise
-from keras_datamodule.kinds.text.reading import LineRule, read_texts, report_unused, suffix_of
+from keras_datamodule.kinds.text.reading import (
+    LineRule,
+    read_texts,
+    report_unused,
+    screened,
+    suffix_of,
+)
 from keras_datamodule.kinds.text.reports import TextRowReport
+from keras_datamodule.kinds.text.tokens import encode_texts
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.spool import Spool
+from keras_datamodule.readers.tables import Table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,27 +50,34 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
 
     Attributes:
         inputs: The columns of text that go into `x`.
-        targets: The column of text to produce, if there is one.
+        targets: The column that holds the right answer as text or as tags, if there is one.
+        pair: The column that is joined to the first input, if there is one.
+        has_segments: Whether the first input has `segment_ids`.
         first_prefix: Starts the keys of the first input. The others' start with their column.
+        generates: Whether a decoder produces the target.
     """
 
     roles: Roles
     inputs: tuple[str, ...]
     targets: tuple[str, ...] = ()
+    pair: tuple[str, ...] = ()
+    has_segments: bool = False
     add_markers: bool
     pads_to_max_length: bool
     noise: Noise
 
     first_prefix: ClassVar[str] = ""
+    generates: ClassVar[bool] = False
     view_arguments = (
         *TextKind.view_arguments,
         *("add_markers", "pad_to_max_length", "word_dropout", "word_replacement", "word_shuffle"),
+        "segment_ids",
     )
 
     def __post_init__(self) -> None:
         roles = self.roles
         features = [name for name in roles.given if name not in roles.labels]
-        names = [*self.inputs, *self.targets, *roles.labels, *roles.weight, *features]
+        names = [*self.texts("train"), *roles.labels, *roles.weight, *features]
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"The column {quote(repeated)} is given two roles. Give it one.")
         limits = [recipe.max_length or 0 for recipe in self.recipes.values()]
@@ -70,7 +92,11 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
 
     def texts(self, split: str) -> tuple[str, ...]:
         """The columns that are tokenised."""
-        return self.inputs if split == "predict" else self.inputs + self.targets
+        return self.inputs + self.pair + (() if split == "predict" else self.targets)
+
+    def side_of(self, column: str) -> str:
+        """The side whose tokenizer a column takes."""
+        return list(self.recipes)[-1 if column in self.targets else 0]
 
     def line_rule(self, split: str, state: TextRowState | None) -> LineRule:
         specs = self.roles.features if split == "predict" else self.roles.wanted
@@ -90,7 +116,7 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
     def read(self, job: Job, specs: Wanted, state: TextRowState | None) -> LoadedRows:
         specs = {**dict.fromkeys(self.texts(job.split), Text()), **specs}
         wanted, rule = self.columns(job, specs, state), self.line_rule(job.split, state)
-        table = read_texts(job, rule, **wanted)
+        table = self.table(job, rule, wanted)
         remedy = "Name it in `features`, `weight` or `id`, or take it out of the dict."
         report_unused(job, [*wanted["columns"], *wanted["optional"], *self.roles.splitters], remedy)
         chunks = table.chunks
@@ -102,7 +128,18 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         keys = {*self.roles.ids, *self.roles.splitters} - specs.keys()
         types = {name: type_ for name, type_ in table.types.items() if name not in keys}
         suffixes = sorted({suffix_of(path) for path in files if not rule.column_of(path)})
-        return LoadedRows(chunks, table.types, {"column_types": types, "table_suffixes": suffixes})
+        form = {"column_types": types, "table_suffixes": suffixes}
+        given = self.given_ids(chunks, job.split, state)
+        screens = [self.id_screen(column, self.side_of(column), state) for column in given]
+        return LoadedRows(screened(chunks, screens, job), table.types, form)
+
+    def table(self, job: Job, rule: LineRule, wanted: Mapping[str, Any]) -> Table:
+        """Reads the wanted columns of the sources."""
+        return read_texts(job, rule, **wanted)
+
+    def given_ids(self, chunks: Spool, split: str, state: TextRowState | None) -> list[str]:
+        """The columns of a source that hold token ids in place of text."""
+        return self.id_columns(chunks, self.texts(split), state)
 
     def features(self, rows: LoadedRows, job: Job) -> dict[str, Spec]:
         open_names = [name for name, spec in self.roles.features.items() if spec is None]
@@ -122,12 +159,20 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         return {next(iter(self.recipes)): self.texts("train")}
 
     def learn(self, loaded: LoadedRows, is_train: np.ndarray | None) -> Json:
-        def texts(columns: Sequence[str]) -> Iterator[pl.Series]:
-            chunks = loaded.chunks.select(columns, is_train)
-            return (texts_of(chunk, column) for chunk in chunks for column in columns)
+        tokenizers = self.learn_tokenizers(loaded.chunks, is_train)
+        return super().learn(loaded, is_train) | self.saved_tokenizers(tokenizers)
 
-        by_side = {side: texts(columns) for side, columns in self.vocabularies().items()}
-        return super().learn(loaded, is_train) | self.learn_tokenizers(by_side)
+    def learn_tokenizers(self, chunks: Spool, is_train: np.ndarray | None) -> dict[str, Tokenizer]:
+        """The tokenizer of each side that has its own."""
+
+        def texts(columns: Sequence[str]) -> Iterator[pl.Series]:
+            own = chunks.select(columns, is_train)
+            return (texts_of(chunk, column) for chunk in own for column in columns)
+
+        return {
+            side: self.make_tokenizer(side, chunks, columns, texts(columns))
+            for side, columns in self.vocabularies().items()
+        }
 
     def restore(self, learnt: Json) -> TextRowState:
         tokenizers = self.restore_tokenizers(learnt)
@@ -138,30 +183,44 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
             markers = Markers((start,), (end,))
 
         def field(column: str, prefix: str, side: str, markers: Markers) -> TokenField:
+            most, keeps_end = self.recipes[side].max_length, self.tokens.keeps_end
+            has_segments = self.has_segments and column == self.inputs[0]
             return TokenField(
-                column, prefix, tokenizers[side], markers, self.recipes[side].max_length
+                column, prefix, tokenizers[side], markers, most, keeps_end, has_segments
             )
 
         prefixes = [self.first_prefix, *(f"{column}_" for column in self.inputs[1:])]
         inputs = [
             field(*named, first, markers) for named in zip(self.inputs, prefixes, strict=True)
         ]
+        if self.pair:
+            joint = tokenizers[first].pair_markers(markers)
+            inputs[0] = PairField(**vars(inputs[0]), second=self.pair[0], joint=joint)
         targets = [
             field(column, "decoder_", last, Markers(after=start_and_end(tokenizers[last])[1:]))
             for column in self.targets
+            if self.generates
         ]
         return TextRowState(learnt, tokenizers, inputs, targets)
 
     def encode(self, loaded: LoadedRows, state: TextRowState, job: Job) -> Json | None:
+        given = self.given_ids(loaded.chunks, job.split, state)
+        job.part.info[UNMARKED] = [] if self.add_markers else given
         for chunk in loaded.chunks:
-            for field in state.fields(job.split != "predict"):
-                texts = texts_of(chunk, field.column)
-                job.part.append({field.stored: field.tokenizer.encode_column(texts)})
+            self.encode_tokens(chunk, given, state, job)
             job.part.append_frame("places", chunk.places)
         return super().encode(loaded, state, job)
 
+    def encode_tokens(self, chunk: Chunk, given: list[str], state: TextRowState, job: Job) -> None:
+        """Stores the ids of a chunk's texts. The columns in `given` are ids already."""
+        for column in self.texts(job.split):
+            tokenizer, ledger = state.tokenizers[self.side_of(column)], job.reading.ledger
+            is_target = column in self.targets
+            ids = encode_texts(chunk, column, tokenizer, ledger, column in given, is_target)
+            job.part.append({stored_name(column): ids})
+
     def examples(self, part: Part, state: TextRowState, split: str, units: Ids) -> Examples:
-        labelled = split != "predict"
+        labelled, state = split != "predict", state.for_part(part)
         targets = state.targets if labelled else ()
         ids, lengths, notes = admit(part, state.inputs, targets, units, split, self.lengths)
         widths = state.x.widths(part, as_array(ids)) if state.x.specs else {}
@@ -193,11 +252,14 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         rows, widths, key = selection.ids, selection.widths, selection.key
         x: dict[str, Any] = {}
         for field in state.inputs:
-            texts, own = part[field.stored], rows
+            texts, own = [part[stored_name(column)] for column in field.columns], rows
             if self.noise and key is not None:
-                texts = self.noise.apply(texts, rows, key_of(key, field.column), field.tokenizer)
+                texts = [
+                    self.noise.apply(text, rows, key_of(key, column), field.tokenizer)
+                    for text, column in zip(texts, field.columns, strict=True)
+                ]
                 own = np.arange(len(rows))
-            x |= field.inputs(*field.pad(texts, own, widths[field.column]))
+            x |= field.gather(texts, own, widths[field.column])
         if state.x.specs:
             x |= state.x.gather(part, rows, widths)
         return state.with_labels(x, part, rows, None) if labelled else Batch(x)

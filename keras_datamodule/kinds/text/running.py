@@ -8,11 +8,14 @@ import polars as pl
 
 from keras_datamodule.engine.arrays import offsets_of
 from keras_datamodule.engine.plan.order import apportion
-from keras_datamodule.engine.plan.split import SPLITS, HoldOut
+from keras_datamodule.engine.plan.split import EVAL, TEST, TRAIN, UNUSED, HoldOut
+from keras_datamodule.errors import DataError
 from keras_datamodule.features import words
 from keras_datamodule.features.text import texts_of
 from keras_datamodule.features.tokenizer import Markers, Tokenizer, in_parts
 from keras_datamodule.kinds.text.fields import start_and_end
+from keras_datamodule.kinds.text.tokens import count_controls
+from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.spool import Spool
 
 
@@ -31,22 +34,36 @@ class RunningText:
     def __init__(
         self, chunks: Spool, column: str, ended: Sequence[bool], rule: str, hold_out: HoldOut
     ) -> None:
-        self._chunks, self._column, self._rule = chunks, column, rule
-        self._ended, sources = ended, len(ended)
-        asked = np.array([True, bool(hold_out.eval_size), bool(hold_out.test_size)])
-        self.splits = np.tile(np.arange(len(SPLITS), dtype=np.uint8)[asked], sources)
+        self.chunks, self._column, self._rule, self._ended = chunks, column, rule, ended
         self._counts: list[int] = []  # The tokens of each of `_parts`, if anything is held out.
+        self._totals = np.zeros(len(ended), np.int64)
+        for source, lines in self._parts() if hold_out else ():
+            self._counts.append(self._count(lines))
+            self._totals[source] += self._counts[-1]
+        self.divide(hold_out)
+
+    def divide(self, hold_out: HoldOut) -> None:
+        """Places the cuts. A fold trains on all before its eval, and leaves the rest unused."""
+        totals, total = self._totals, int(self._totals.sum())
+        evals, tests = hold_out.counts(total, "tokens") if hold_out else (0, 0)
+        splits, asked = [TRAIN, EVAL, TEST], [True, bool(evals), bool(tests)]
+        if hold_out.fold:
+            index, count = hold_out.fold
+            evals = evals or (total - tests) // (count + 1)
+            if not 0 < evals * count < total - tests:
+                raise DataError(
+                    f"{count} folds of {evals:,} tokens leave none of the {total - tests:,} to "
+                    "train the first on. Take fewer folds, or lower `eval_size`."
+                )
+            splits, asked = [TRAIN, EVAL, UNUSED], [True] * 3
+        self.splits = np.tile(np.array(splits, np.uint8)[asked], len(totals))
         if hold_out:
-            totals = np.zeros(sources, np.int64)
-            for source, lines in self._parts():
-                self._counts.append(int(words.count(lines, rule).to_numpy().sum(dtype=np.int64)))
-                totals[source] += self._counts[-1]
-            held = [
-                apportion(size, totals) for size in hold_out.counts(int(totals.sum()), "tokens")
-            ]
-            evals = np.minimum(held[0], totals)
-            tests = np.minimum(held[1], totals - evals)
-            sizes = np.stack([totals - evals - tests, evals, tests], axis=1)[:, asked]
+            held = np.minimum(apportion(evals, totals), totals)
+            later = apportion(tests, totals)
+            if hold_out.fold:
+                later = later + held * (count - 1 - index)
+            later = np.minimum(later, totals - held)
+            sizes = np.stack([totals - held - later, held, later], axis=1)[:, asked]
             self._ends = np.cumsum(sizes)  # [runs] In tokens, from the first source's start.
 
     def __iter__(self) -> Iterator[tuple[int, pl.Series]]:
@@ -63,6 +80,9 @@ class RunningText:
                 yield run, head
                 start = end
 
+    def _count(self, lines: pl.Series) -> int:
+        return int(words.count(lines, self._rule).to_numpy().sum(dtype=np.int64))
+
     def _parts(self) -> Iterator[tuple[int, pl.Series]]:
         """Yields each source's number with some of its lines, their ends included."""
         parts = itertools.chain(self._bare_parts(), [(-1, pl.Series())])
@@ -73,7 +93,7 @@ class RunningText:
                 yield source, pl.concat([lines[:-1] + "\n", lines[-1:]])
 
     def _bare_parts(self) -> Iterator[tuple[int, pl.Series]]:
-        for chunk in self._chunks:
+        for chunk in self.chunks:
             sources = chunk.places["source"]
             for source in sources.unique(maintain_order=True):
                 rows = texts_of(chunk, self._column).filter(sources == source)
@@ -91,12 +111,38 @@ class RunningText:
         return pl.concat([lines[:row], head]), pl.concat([tail, lines[row + 1 :]])
 
 
-def stream_ids(tokenizer: Tokenizer, lines: pl.Series, is_pretrained: bool) -> np.ndarray:
+class RunningIds(RunningText):
+    """The same for a column of token ids. Its rows follow each other with nothing between."""
+
+    def _parts(self) -> Iterator[tuple[int, pl.Series]]:
+        for chunk in self.chunks:
+            sources, column = chunk.places["source"], chunk.frame[self._column]
+            for source in sources.unique(maintain_order=True):
+                own = column.filter(sources == source)
+                yield source, own.explode(empty_as_null=False).drop_nulls().cast(pl.Int32)
+
+    def _count(self, lines: pl.Series) -> int:
+        return len(lines)
+
+    def _cut(self, lines: pl.Series, tokens: int) -> tuple[pl.Series, pl.Series]:
+        return lines[:tokens], lines[tokens:]
+
+
+def stream_ids(
+    tokenizer: Tokenizer, lines: pl.Series, is_pretrained: bool, ledger: Ledger
+) -> np.ndarray:
     """The ids of consecutive lines. Each line end is a token: the end token, if it has no other."""
+    if lines.dtype.is_integer():
+        return lines.to_numpy()
     if not is_pretrained:
         return tokenizer.encode_column(lines).values
-    if "\n" in tokenizer.decode(tokenizer.encode("\n", Markers())):
-        return tokenizer.encode_column(lines.str.join()).values  # Its tokens may span lines.
-    ids = tokenizer.encode_column(lines.str.strip_suffix("\n"))
+    has_line_end = "\n" in tokenizer.decode(tokenizer.encode("\n", Markers()))
+    # A tokenizer that has line ends may also have tokens that span lines.
+    ids = tokenizer.encode_column(
+        lines.str.join() if has_line_end else lines.str.strip_suffix("\n")
+    )
+    count_controls(ids.values, tokenizer, ledger)
+    if has_line_end:
+        return ids.values
     ends = ids.offsets[1:][lines.str.ends_with("\n").to_numpy()]
     return np.insert(ids.values, ends, start_and_end(tokenizer)[1])

@@ -1,7 +1,7 @@
 """`StreamKind`: a language model's text as one stream of tokens, cut into windows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,18 +15,27 @@ from keras_datamodule.errors import DataError
 from keras_datamodule.features.text import Text, texts_of
 from keras_datamodule.features.tokenizer import Markers, Tokenizer
 from keras_datamodule.features.words import RULES
-from keras_datamodule.kind import Job, Json, Overview, Request
+from keras_datamodule.kind import Job, Json, Overview, Request, Task
 from keras_datamodule.kind.frames import beside_ids
-from keras_datamodule.kinds.text import decoding
-from keras_datamodule.kinds.text.fields import start_and_end
-from keras_datamodule.kinds.text.kind import TextKind
-from keras_datamodule.kinds.text.reading import LineRule, read_texts, report_unused
+from keras_datamodule.kind.request import joined
+from keras_datamodule.kinds.text import decoding, scoring
+from keras_datamodule.kinds.text.fields import start_and_end, units_of
+from keras_datamodule.kinds.text.kind import TAKES_IDS, TextKind
+from keras_datamodule.kinds.text.reading import (
+    LineRule,
+    is_id_array,
+    read_texts,
+    report_unused,
+    screened,
+)
 from keras_datamodule.kinds.text.reports import StreamReport
-from keras_datamodule.kinds.text.running import RunningText, stream_ids
+from keras_datamodule.kinds.text.running import RunningIds, RunningText, stream_ids
+from keras_datamodule.kinds.text.tokens import encode_texts
 from keras_datamodule.kinds.text.windows import PackedDocuments, TokenStream, TokenWindows, prompts
 from keras_datamodule.readers.files.lines import ends_its_last_line
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.spool import Spool
+from keras_datamodule.readers.types.ids import id_types
 
 Notes = dict[str, int]
 
@@ -35,6 +44,7 @@ class StreamState(NamedTuple):
     """All that a language model learns."""
 
     tokenizers: Mapping[str, Tokenizer]
+    takes_ids: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,16 +80,40 @@ class StreamKind(TextKind):
 
     def load(self, job: Job, state: StreamState | None) -> Spool | RunningText:
         column, sources, rule = self._column, len(job.sources), self.line_rule(job.split, state)
-        chunks = read_texts(job, rule, columns=[column], types={column: "text"}).chunks
+        chunks = self._read(job, rule, state)
         report_unused(job, [column], "A language model reads only its `text`.")
+        if are_ids := bool(self.id_columns(chunks, [column], state)):
+            if (self.pack or job.split == "predict") and not chunks.schema[column].is_nested():
+                raise DataError(
+                    f"`{job.split}` is one stream of token ids, which has no documents or prompts. "
+                    "Give a list of ids for each."
+                )
+            chunks = screened(chunks, [self.id_screen(column, "text", state)], job)
         if self.pack or job.split == "predict":
-            job.count_units(chunks.sources())
+            job.count_units(chunks.sources() if chunks.rows else np.zeros(0, int))
             return chunks
         cut_by = str(self._recipe.tokenizer) if self._recipe.tokenizer in RULES else "whitespace"
         ended = [self._ends_its_last_line(source, job, rule) for source in job.sources]
-        running = RunningText(chunks, column, ended, cut_by, job.sizes)
+        running = (RunningIds if are_ids else RunningText)(chunks, column, ended, cut_by, job.sizes)
         job.part.info["units"] = [len(running.splits) // sources] * sources
         return running
+
+    def _read(self, job: Job, rule: LineRule, state: StreamState | None) -> Spool:
+        """Reads the column as text, unless its source types it as integers."""
+        column, takes_ids = self._column, state is None or state.takes_ids
+
+        def read(**types: Any) -> Spool:
+            return read_texts(job, rule, columns=[column], types=types).chunks
+
+        if takes_ids and all(is_id_array(source.data) for source in job.sources):
+            return read()
+        chunks = read(**{column: "text"})
+        is_typed = takes_ids and not job.reads_by_hook and not id_types([column], job.sources)
+        if is_typed and chunks.schema[column] == pl.String:
+            first = next(chunks.select([column])).frame[column].head(64)
+            if first.str.contains(r"^-?\d+$").all() and (own := read()).schema[column].is_integer():
+                return own
+        return chunks
 
     def _ends_its_last_line(self, source: Source, job: Job, rule: LineRule) -> bool:
         """Every row is a whole line, but a text file may stop short of a line end."""
@@ -91,6 +125,7 @@ class StreamKind(TextKind):
 
     def hold_out(self, loaded: Any, sizes: HoldOut, units: int) -> np.ndarray | None:
         if isinstance(loaded, RunningText):
+            loaded.divide(sizes)
             return loaded.splits if sizes else None
         return sizes.at_random(units, "documents") if sizes else None
 
@@ -99,24 +134,28 @@ class StreamKind(TextKind):
             texts = (lines for run, lines in loaded if loaded.splits[run] == TRAIN)
         else:
             texts = (texts_of(chunk, self._column) for chunk in loaded.select(keep=is_train))
-        return self.learn_tokenizers({"text": texts}, line_ends=not self.pack)
+        chunks = loaded.chunks if isinstance(loaded, RunningText) else loaded
+        tokenizer = self.make_tokenizer("text", chunks, [self._column], texts, not self.pack)
+        return self.saved_tokenizers({"text": tokenizer})
 
     def restore(self, learnt: Json) -> StreamState:
-        return StreamState(self.restore_tokenizers(learnt))
+        return StreamState(self.restore_tokenizers(learnt), learnt.get(TAKES_IDS, False))
 
     def encode(self, loaded: Any, state: StreamState, job: Job) -> None:
-        tokenizer = state.tokenizers["text"]
+        tokenizer, ledger = state.tokenizers["text"], job.reading.ledger
         if isinstance(loaded, RunningText):
             job.part.info["run_lengths"] = lengths = [0] * len(loaded.splits)
             for run, lines in loaded:
-                ids = stream_ids(tokenizer, lines, not self._recipe.learns)
+                ids = stream_ids(tokenizer, lines, not self._recipe.learns, ledger)
                 job.part.append({"stream": ids})
                 lengths[run] += len(ids)
             return
         opens = self.pack and job.split == "predict"
         markers = Markers(before=start_and_end(tokenizer)[:1] if opens else ())
+        are_ids = bool(self.id_columns(loaded, [self._column], state))
         for chunk in loaded:
-            texts = tokenizer.encode_column(texts_of(chunk, self._column))
+            adds_end = job.split != "predict"
+            texts = encode_texts(chunk, self._column, tokenizer, ledger, are_ids, adds_end)
             job.part.append({"texts": markers.around(texts)})
 
     def examples(self, part: Part, state: StreamState, split: str, units: Ids) -> Examples:
@@ -166,7 +205,8 @@ class StreamKind(TextKind):
         notes["documents truncated"] = int((lengths > most).sum())
         lengths = np.minimum(lengths, most).astype(np.int64)
         special = tokenizer.pad_id, *start_and_end(tokenizer)
-        documents = PackedDocuments(texts.values, texts.offsets[rows], lengths, special)
+        starts = texts.offsets[rows + 1] - lengths if self.tokens.keeps_end else texts.offsets[rows]
+        documents = PackedDocuments(texts.values, starts, lengths, special)
         # Each source of a mixture is packed by itself, so that its windows can be weighed.
         bounds = documents.offsets[np.searchsorted(rows, offsets_of(np.array(part.info["units"])))]
         length = self.sequence_length
@@ -181,17 +221,41 @@ class StreamKind(TextKind):
         notes = {"prompts cut to their last tokens": int((texts.lengths > length).sum())}
         return Examples(rows, gather, batch_tokens=self._rows, notes=notes)
 
+    def held_out(self, part: Part, state: StreamState, split: str, examples: Examples) -> Examples:
+        """Windows in which every token is a target once, whatever the stride of training."""
+        once = 1 if self.target_mode == "next" else self.sequence_length
+        if self.stride == once:
+            return examples
+        return replace(self, stride=once).examples(part, state, split, units_of(part, split))
+
     def predict(self, model: Any, request: Request, state: StreamState) -> pl.DataFrame:
+        """Gives the token after each prompt or window, and a window's loss over all its targets."""
         tokenizer = state.tokenizers["text"]
 
-        def next_tokens(x: Any) -> tuple[np.ndarray, np.ndarray]:
-            return decoding.next_tokens(model, x, (x["padding_mask"].sum(1) - 1).clip(0), tokenizer)
+        def next_tokens(x: Any) -> dict[str, np.ndarray]:
+            last = (x["padding_mask"].sum(1) - 1).clip(0)
+            ids, chances = decoding.next_tokens(model, x, last, tokenizer)
+            return {"ids": ids, "chances": chances}
 
-        ids, chances = request.map(next_tokens)
-        texts = {token: tokenizer.decode([token]) for token in np.unique(ids).tolist()}
-        prediction = pl.Series(ids).replace_strict(texts, return_dtype=pl.String)
-        columns = {"prediction": prediction, "token_id": ids, "probability": chances}
+        def score(scores: Any, batch: Batch) -> dict[str, np.ndarray]:
+            counts = np.ones(len(batch.y)) if batch.sample_weight is None else batch.sample_weight
+            scored = scoring.score_tokens(scores, batch.y, counts, len(tokenizer))
+            totals = scoring.totals(scored, len(batch.y))
+            last = np.cumsum(totals["tokens"]) - 1
+            own = {"ids": scored.best, "chances": scored.probability, "truth": scored.truth}
+            return {name: values[last] for name, values in own.items()} | totals
+
+        if request.has_truth:
+            found = joined([score(*pair) for pair in scoring.with_batches(model, request)])
+        else:
+            found = request.map(next_tokens)
+        columns = scoring.token_columns(found.pop("ids"), found.pop("chances"), tokenizer)
+        if request.has_truth:
+            columns |= {"truth": scoring.token_texts(found.pop("truth"), tokenizer), **found}
         return beside_ids(request.ids(), columns)
+
+    def tasks(self, frame: pl.DataFrame, request: Request, state: StreamState) -> list[Task]:
+        return [Task(("tokens", "classes") if self.target_mode == "next" else ("tokens",))]
 
     def report(self, overview: Overview, state: StreamState) -> StreamReport:
         return StreamReport(overview, state, self.recipes)

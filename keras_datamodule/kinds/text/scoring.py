@@ -1,0 +1,99 @@
+"""How well a model predicts the true tokens of held-out text, for `perplexity`."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from keras_datamodule.engine.plan.examples import as_array
+from keras_datamodule.features.tokenizer import Tokenizer
+from keras_datamodule.kind import Batch, Request, Selection, Task
+from keras_datamodule.kind.request import count_rows
+
+GENERATED = Task(("texts", "tokens"), metrics=("bleu", "chrf", "perplexity"))
+
+
+class TokenScores(NamedTuple):
+    """The model's answer for each target that counts, in row-major order.
+
+    Attributes:
+        rows: The example of each, counted within its batch.
+        places: Its place in that example's `y`.
+        best, probability: The likeliest token. Its probability is NaN if a score was.
+        loss: The cross-entropy of `truth`.
+    """
+
+    rows: np.ndarray
+    places: np.ndarray
+    truth: np.ndarray
+    best: np.ndarray
+    probability: np.ndarray
+    loss: np.ndarray
+
+
+def wants(request: Request) -> tuple[bool, bool]:
+    """Whether the frame needs generated text, and whether it needs the loss."""
+    metrics = set(request.extras.metrics)
+    has_loss = request.has_truth and (not metrics or "perplexity" in metrics)
+    return metrics != {"perplexity"}, has_loss
+
+
+def with_batches(model: Any, request: Request) -> Iterator[tuple[Any, Batch]]:
+    """Yields the model's outputs for each batch, and that batch as stored, at the widest width."""
+    examples, done = request.examples, 0
+    ids = as_array(examples.ids)
+    for outputs in request.batch_outputs(model):
+        own = ids[done : (done := done + count_rows(outputs))]
+        yield outputs, examples.gather(Selection(own, examples.widths))
+
+
+def score_tokens(scores: Any, y: np.ndarray, counts: np.ndarray, classes: int) -> TokenScores:
+    """Scores the places of `y` where `counts`. Padding may hold anything, NaN included."""
+    shape = getattr(scores, "shape", ())
+    rows, places = np.nonzero(counts.reshape(len(y), -1))
+    is_narrow = len(shape) == 3 and shape[1] <= places.max(initial=0)
+    if len(shape) != y.ndim + 1 or shape[-1] < classes or is_narrow:
+        raise ValueError(
+            f"Expected the model to give {classes:,} scores for each target: the shape "
+            f"[rows, {'length, ' * (y.ndim > 1)}{classes}]. Received: "
+            f"{shape or type(scores).__name__}"
+        )
+    truth = y.reshape(len(y), -1)[rows, places]
+    own = scores.reshape(len(y), -1, shape[-1])[rows, places].astype(np.float32, copy=False)
+    each, best = np.arange(len(own)), own.argmax(axis=1)
+    top, right = own[each, best], own[each, truth]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        sums = own.sum(axis=1)
+        # Outputs that aren't probabilities already are logits. float16 is coarse.
+        if not (np.abs(sums - 1) > 0.02).any() and not (own < 0).any():
+            loss = np.where(np.isnan(sums), np.nan, -np.log(right))
+            return TokenScores(rows, places, truth, best, top, loss)
+        own -= top[:, None]
+        total = np.exp(own, out=own).sum(axis=1)
+        return TokenScores(rows, places, truth, best, 1 / total, np.log(total) + top - right)
+
+
+def totals(scored: TokenScores, rows: int) -> dict[str, np.ndarray]:
+    """The columns `tokens` and `loss`: each example's targets, and their total cross-entropy."""
+    return {
+        "tokens": np.bincount(scored.rows, minlength=rows),
+        "loss": np.bincount(scored.rows, scored.loss, rows).astype(np.float64),
+    }
+
+
+def token_columns(ids: np.ndarray, probability: np.ndarray, tokenizer: Tokenizer) -> dict[str, Any]:
+    """The columns `prediction`, `token_id` and `probability`, all null where the output was NaN."""
+    is_nan = pl.Series(np.isnan(probability))
+    columns = {
+        "prediction": token_texts(ids, tokenizer),
+        "token_id": ids,
+        "probability": probability,
+    }
+    return {name: pl.Series(values).set(is_nan, None) for name, values in columns.items()}
+
+
+def token_texts(ids: np.ndarray, tokenizer: Tokenizer) -> pl.Series:
+    """Each id's text. A model may have spare outputs beyond the vocabulary, which have none."""
+    texts = {i: tokenizer.decode([i] * (i < len(tokenizer))) for i in np.unique(ids).tolist()}
+    return pl.Series(ids).replace_strict(texts, return_dtype=pl.String)

@@ -1,0 +1,92 @@
+"""The options about special tokens, and turning a column of text or of ids into stored ids."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_datamodule import checks
+from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.errors import suggest
+from keras_datamodule.features import token_ids
+from keras_datamodule.features.text import texts_of
+from keras_datamodule.features.tokenizer import Tokenizer
+from keras_datamodule.ledger import Ledger
+from keras_datamodule.readers.chunk import Chunk
+
+CONTROLS = "special tokens written in the text (split_special_tokens=True keeps them text)"
+
+
+@dataclass(frozen=True)
+class TokenOptions:
+    """The text modules' arguments by these names, checked."""
+
+    truncate: str = "end"
+    end_token: str | int | None = None
+    pad_token: str | int | None = None
+    split_special_tokens: bool = False
+
+    def __post_init__(self) -> None:
+        checks.choice("truncate", self.truncate, ("end", "start"))
+        checks.flag("split_special_tokens", self.split_special_tokens)
+        check_token("end_token", self.end_token)
+        check_token("pad_token", self.pad_token)
+
+    @property
+    def keeps_end(self) -> bool:
+        """Whether a long text loses its start."""
+        return self.truncate == "start"
+
+    @property
+    def named(self) -> dict[str, str | int]:
+        """The token that the user gave for each role."""
+        given = {"end": self.end_token, "pad": self.pad_token}
+        return {role: token for role, token in given.items() if token is not None}
+
+    def apply(self, tokenizer: Tokenizer) -> Tokenizer:
+        """Gives the tokenizer these special tokens."""
+        ids = {r: id_of(f"{r}_token", token, tokenizer) for r, token in self.named.items()}
+        return tokenizer.declare(**ids, **({"split": True} if self.split_special_tokens else {}))
+
+
+def check_token(argument: str, token: object) -> None:
+    """Accepts None, a token or an id."""
+    if token is not None and not isinstance(token, str):
+        checks.integer(argument, token, minimum=0)
+
+
+def id_of(argument: str, token: str | int, tokenizer: Tokenizer) -> int:
+    """The id of a token that the user named, or gave by its id."""
+    if not isinstance(token, str):
+        if token < len(tokenizer):
+            return int(token)
+        raise ValueError(checks.expected(argument, f"an id below {len(tokenizer):,}", token))
+    if token in tokenizer.vocabulary:
+        return tokenizer.vocabulary.index(token)
+    hint = suggest(token, [tokenizer.vocabulary[i] for i in tokenizer.control_ids])
+    raise ValueError(checks.expected(argument, "a token of the vocabulary", token) + hint)
+
+
+def encode_texts(
+    chunk: Chunk, column: str, tokenizer: Tokenizer, ledger: Ledger, are_ids: bool, adds_end: bool
+) -> Ragged:
+    """A column's ids.
+
+    Args:
+        are_ids: Whether it holds ids already. Padding at a row's end is then left out.
+        adds_end: Whether batches add an end token, which given ids must not have twice.
+    """
+    if are_ids:
+        ids = token_ids.ids_of(chunk.frame[column])
+        if tokenizer.has_pad:
+            ids = token_ids.without_trailing(ids, tokenizer.pad_id)
+        if adds_end and tokenizer.end_id is not None:
+            ids = token_ids.without_trailing(ids, tokenizer.end_id)
+        return ids
+    ids = tokenizer.encode_column(texts_of(chunk, column))
+    count_controls(ids.values, tokenizer, ledger)
+    return ids
+
+
+def count_controls(ids: np.ndarray, tokenizer: Tokenizer, ledger: Ledger) -> None:
+    """Counts tokens such as [SEP] that a text held, as they steer the model."""
+    ledger.count(CONTROLS, np.count_nonzero(tokenizer.is_control[ids]))
