@@ -17,9 +17,12 @@ from .kind import Task as Task
 from .kinds.interactions.module import InteractionDataModule as InteractionDataModule
 from .kinds.ranking.module import RankingDataModule as RankingDataModule
 from .kinds.records.module import RecordDataModule as RecordDataModule
+from .kinds.text.chat_module import ChatDataModule as ChatDataModule
 from .kinds.text.classification import TextDataModule as TextDataModule
 from .kinds.text.language_model import LanguageModelDataModule as LanguageModelDataModule
+from .kinds.text.masked_module import MaskedLanguageModelDataModule as MaskedLanguageModelDataModule
 from .kinds.text.parallel import ParallelTextDataModule as ParallelTextDataModule
+from .kinds.text.tagging_module import TaggingDataModule as TaggingDataModule
 from .kinds.timeseries.module import TimeSeriesDataModule as TimeSeriesDataModule
 from .kinds.timeseries.window_module import WindowDataModule as WindowDataModule
 from .module.base import DataModule as DataModule

@@ -1,14 +1,16 @@
-"""Small models for text: a convolutional classifier, and two Transformers."""
+"""Small models for text: a convolutional classifier and tagger, and two Transformers."""
 
 from typing import Any
 
 import keras
 from keras import layers, ops
 
+from keras_datamodule.kinds.text.chat_module import ChatDataModule
 from keras_datamodule.kinds.text.classification import TextDataModule
 from keras_datamodule.kinds.text.language_model import LanguageModelDataModule
 from keras_datamodule.kinds.text.module import TextModule
 from keras_datamodule.kinds.text.parallel import ParallelTextDataModule
+from keras_datamodule.kinds.text.tagging_module import TaggingDataModule
 from keras_datamodule.training.metrics import Perplexity, TokenAccuracy
 
 _POSITIONS = 512  # Later positions share the last embedding, so that any length runs.
@@ -47,6 +49,32 @@ def classifier(
     return model
 
 
+def tagger(
+    data: TaggingDataModule,
+    *,
+    decay_epochs: int = 8,
+    width: int = 128,
+    depth: int = 2,
+    dropout: float = 0.3,
+    learning_rate: float = 5e-3,
+) -> keras.Model:
+    """Embeddings, and convolutions that each look two tokens to either side."""
+    inputs = data.keras_inputs()
+    real = ops.expand_dims(ops.cast(inputs["padding_mask"], "float32"), -1)
+    x = layers.Embedding(data.vocab_size, width)(inputs["token_ids"])
+    if "segment_ids" in inputs:
+        x += layers.Embedding(1, width)(inputs["segment_ids"])
+    for _ in range(depth):
+        seen = layers.Dropout(dropout)(x) * real  # Zeroed, so that padding changes nothing.
+        x += layers.Conv1D(width, 5, padding="same", activation="relu")(seen)
+    scores = layers.Dense(data.num_classes)(layers.Dropout(dropout)(x))
+    model = keras.Model(inputs, scores, name="tagger")
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    optimizer = _optimizer(data, learning_rate, decay_epochs)
+    model.compile(optimizer, loss, weighted_metrics=[TokenAccuracy()])
+    return model
+
+
 def translator(
     data: ParallelTextDataModule,
     *,
@@ -79,7 +107,7 @@ def translator(
 
 
 def language_model(
-    data: LanguageModelDataModule,
+    data: LanguageModelDataModule | ChatDataModule,
     *,
     decay_epochs: int = 3,
     width: int = 64,
@@ -95,7 +123,7 @@ def language_model(
     x = _embed(inputs["token_ids"], data.vocab_size, width, inputs.get("positions"))
     for _ in range(depth):
         x = _feed_forward(_attend(x, heads, attention_mask=same_document, use_causal_mask=True))
-    if data.target_mode == "next":  # Predicted from the last token that isn't padding.
+    if getattr(data, "target_mode", None) == "next":  # From the last token that isn't padding.
         real = ops.cast(inputs["padding_mask"], "int32")
         is_last = ops.equal(ops.flip(ops.cumsum(ops.flip(real, 1), axis=1), 1), 1)
         x = ops.sum(x * ops.expand_dims(ops.cast(is_last, x.dtype), -1), axis=1)

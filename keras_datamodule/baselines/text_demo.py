@@ -1,4 +1,4 @@
-"""Synthetic text for the three text configs: requests to classify, pairs to translate, a story."""
+"""Synthetic text for the text configs: requests, pairs to translate, a story and tagged words."""
 
 import random
 from pathlib import Path
@@ -57,6 +57,21 @@ def write_story(folder: Path) -> dict[str, Any]:
     """Writes a running text."""
     path = folder / "story.txt"
     path.write_text("".join(f"{english}\n" for english, _ in _sentences(2000)), "utf-8")
+    return {"train": str(path)}
+
+
+def write_tags(folder: Path) -> dict[str, Any]:
+    """Writes a CoNLL file in which each noun, with its adjectives, is an entity."""
+    lines = []
+    for english, _ in _sentences(1000):
+        before = "O"
+        for word in english.replace(".", " .").split():
+            is_inside = word in _NOUNS or word in _ADJECTIVES
+            before = ("B-being" if before == "O" else "I-being") if is_inside else "O"
+            lines.append(f"{word}\t{before}\n")
+        lines.append("\n")
+    path = folder / "beings.conll"
+    path.write_text("".join(lines), "utf-8")
     return {"train": str(path)}
 
 

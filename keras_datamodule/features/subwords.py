@@ -113,6 +113,8 @@ class SentencePieceTokenizer(_SubwordTokenizer):
 class HuggingFaceTokenizer(_SubwordTokenizer):
     """A `tokenizer.json`, given as its text."""
 
+    parses_special_tokens = True
+
     def __init__(self, definition: str, lowercase: bool) -> None:
         self._definition = definition
         parsed = json.loads(definition)

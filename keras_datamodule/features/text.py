@@ -137,7 +137,7 @@ class Text(Spec):
         return tokenizer.declare(**declared)
 
     def screen(self, name: str, chunk: Chunk, ledger: Ledger) -> Chunk:
-        _refuse_other_types(chunk, name)
+        refuse_other_types(chunk, name)
         return screen_text(name, chunk, ledger)
 
     def fit(self, name: str, chunks: Iterable[Chunk]) -> "TextEncoder":
@@ -190,14 +190,14 @@ def check_room(max_length: int | None, markers: int) -> None:
 
 def texts_of(chunk: Chunk, name: str) -> pl.Series:
     """A column as strings. Records often hold a text as a list of its tokens; missing is empty."""
-    _refuse_other_types(chunk, name)
+    refuse_other_types(chunk, name)
     column = chunk.frame[name]
     if isinstance(column.dtype, pl.List | pl.Array):
         column = column.cast(pl.List(pl.String)).list.join(" ")
     return column.cast(pl.String).fill_null("")
 
 
-def _refuse_other_types(chunk: Chunk, name: str) -> None:
+def refuse_other_types(chunk: Chunk, name: str) -> None:
     """Polars would print anything, and a model would learn the braces and decimal points."""
     column = chunk.frame[name]
     dtype: Any = column.dtype

@@ -105,6 +105,7 @@ class Tokenizer(abc.ABC):
             token, or else with 0, so take masks from `padding_mask` and not from the ids.
         has_pad: Whether `pad_id` is a token for padding alone.
         unknown_id, start_id, end_id, mask_id: None if the tokenizer has no such token.
+        parses_special_tokens: Whether it finds a special token anywhere in a text, as in "a[SEP]".
         own_size: The ids that text can give: all but a mask token that a module added.
         markers: What the tokenizer itself puts around a text, such as BERT's [CLS] and [SEP].
 
@@ -114,6 +115,7 @@ class Tokenizer(abc.ABC):
     """
 
     markers = Markers()
+    parses_special_tokens = False
 
     def __init__(self, vocab_size: int, special: SpecialIds, lowercase: bool) -> None:
         self.vocab_size = self.own_size = vocab_size

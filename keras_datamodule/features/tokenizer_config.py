@@ -81,12 +81,16 @@ def declared_ids(address: str, tokenizer: Tokenizer) -> dict[str, int]:
     return ids
 
 
+def template_files(address: str) -> list[str]:
+    """The file that holds a model's chat template, if its config doesn't."""
+    is_apart = "chat_template" not in read_config(address)
+    return [path] if is_apart and (path := optional_file(address, TEMPLATE)) else []
+
+
 def chat_template(address: str) -> str | None:
     """A model's chat template. Of several, the one named "default"."""
     found = read_config(address).get("chat_template")
     if isinstance(found, list):
         named = (own for own in found if isinstance(own, dict) and own.get("name") == "default")
         found = next(named, {}).get("template")
-    if isinstance(found, str):
-        return found
-    return text_of(path) if (path := optional_file(address, TEMPLATE)) else None
+    return found if isinstance(found, str) else next(map(text_of, template_files(address)), None)

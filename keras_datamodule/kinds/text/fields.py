@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged, offsets_of, pad_runs, spans
 from keras_datamodule.engine.plan.examples import Ids
 from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.errors import DataError
+from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.features.text import check_room
 from keras_datamodule.features.tokenizer import Markers, PairMarkers, Tokenizer
+from keras_datamodule.kind import Request
 from keras_datamodule.kind.rows.state import RowState
 from keras_datamodule.kinds.text.kind import TAKES_IDS
 
@@ -110,7 +113,7 @@ class PairField(TokenField):
         for text, slot, length in zip(texts, slots, kept, strict=True):
             first = text.offsets[rows + 1] - length if self.keeps_end else text.offsets[rows]
             values[spans(starts[:, slot], length)] = text.values[spans(first, length)]
-        segments = np.repeat(np.tile(np.int32(joint.segments), len(rows)), sizes.ravel())
+        segments = np.repeat(np.tile(np.array(joint.segments, np.int32), len(rows)), sizes.ravel())
         runs = starts[:, 0], sizes.sum(axis=1), width
         return self.inputs(
             *pad_runs(values, *runs, self.tokenizer.pad_id), pad_runs(segments, *runs, 0)[0]
@@ -153,6 +156,19 @@ class TextRowState(RowState):
         own.inputs = [replace(f, markers=Markers()) if f.column in given else f for f in own.inputs]
         return own
 
+    def unweighted(self) -> Self:
+        """The state without the column of weights, which scores don't heed."""
+        own = copy.copy(self)
+        own.weight = FeatureSet({}, {})
+        return own
+
+    def token_weights(self, counts: np.ndarray, part: Part, rows: np.ndarray) -> np.ndarray:
+        """`[rows, places]`: each row's weight at the places that count, and 0 elsewhere."""
+        weights = counts.astype(np.float32)
+        for own in self.weight.gather(part, rows).values() if self.weight.specs else ():
+            weights *= own[:, None]
+        return weights
+
     def fields(self, labelled: bool) -> list[TokenField]:
         """The texts that a source has."""
         return [*self.inputs, *(self.targets if labelled else ())]
@@ -161,6 +177,11 @@ class TextRowState(RowState):
 def units_of(part: Part, split: str) -> Ids:
     """The units of a split, which has all of a source's unless some were held out."""
     return part.get(f"units of {split}", range(sum(part.info["units"])))
+
+
+def row_ids(request: Request, rows: np.ndarray) -> pl.DataFrame:
+    """The ids of these rows of the source, for a frame that has several lines for each."""
+    return replace(request, examples=replace(request.examples, ids=rows)).ids()
 
 
 def read_ids(values: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -29,6 +29,8 @@ class LanguageModelDataModule(TextModule):
         pack: Whether each line or row is a document instead. Documents are laid end to end with
             start and end tokens, and `x` gains `"segment_ids"` (from 1 in each row, 0 for padding)
             and `"positions"` (from 0 in each segment). Whole documents are held out, at random.
+        segment_ids: With False, packed rows have neither "segment_ids" nor "positions", for a
+            model that takes neither, such as KerasHub's GPT-2.
         text: The column of text, if not "text". Giving it makes any file a table.
         **options: Those of `TextModule` and `DataModule`. `max_length` bounds a packed document.
 
@@ -47,6 +49,7 @@ class LanguageModelDataModule(TextModule):
         target_mode: Literal["sequence", "next"] = "sequence",
         lead: int = 0,
         pack: bool = False,
+        segment_ids: bool = True,
         text: str | None = None,
         **options: Unpack[TextOptions],
     ) -> None:
@@ -58,6 +61,7 @@ class LanguageModelDataModule(TextModule):
         self.lead = checks.integer("lead", lead, 0)
         self.pack = checks.flag("pack", pack)
         settings = held_by(self).settings
+        settings["has_segments"] = checks.flag("segment_ids", segment_ids) and pack
         settings["text"] = checks.column("text", text)
         lengths, max_length = settings["lengths"], settings["recipes"]["text"].max_length
         lengths.rows_for(self.sequence_length, "sequence_length")

@@ -1,6 +1,6 @@
 """What `describe()`, `plot()` and `inspect` show of text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from keras_datamodule.engine.plan.examples import as_array, pick
 from keras_datamodule.features.text import Text
 from keras_datamodule.features.token_ids import IdTokenizer
 from keras_datamodule.features.tokenizer import Tokenizer
-from keras_datamodule.kind import Batch, Report
+from keras_datamodule.kind import Batch, Report, Selection
 from keras_datamodule.kind.pictures import Figure
 from keras_datamodule.kinds.text import pictures
 from keras_datamodule.kinds.text.admission import lengths_of
@@ -59,10 +59,13 @@ class TextReport(Report):
     def _tokenizer_for(self, key: str) -> Tokenizer:
         return list(self.state.tokenizers.values())[-1 if key == "decoder_token_ids" else 0]
 
-    def _unknown_share(self, split: str) -> float:
+    def _sample(self, split: str) -> Batch:
         examples = self.overview.examples[split]
         width = sum(array.size for array in examples.sample(1).x.values())
-        x = examples.sample(1 + _SAMPLE_VALUES // width).x
+        return examples.sample(1 + _SAMPLE_VALUES // width)
+
+    def _unknown_share(self, split: str) -> float:
+        x = self._sample(split).x
         real = {key: x[key][x[mask]] for key, mask in _id_keys(x).items()}
         unknown = [ids == self._tokenizer_for(key).unknown_id for key, ids in real.items()]
         return float(sum(map(np.sum, unknown)) / max(1, sum(map(len, unknown))))
@@ -106,6 +109,53 @@ class TextRowReport(TextReport):
         real = sum(lengths_of(part, field, steps.ids).sum() for field in fields)
         widths = sum(steps.widths.get(f.column, np.array(f.max_length)) for f in fields)
         return float(1 - real / (steps.sizes * widths).sum())
+
+
+@dataclass(frozen=True)
+class SequenceReport(TextReport):
+    """For targets that lie along the text: tags, masked tokens or answers. It goes by a sample.
+
+    Attributes:
+        tags: The name of each class id. Without them, `y` holds token ids.
+    """
+
+    tags: Sequence[str] = ()
+
+    def details(self) -> dict[str, Any]:
+        shares = {split: f"{self._padding_share(split):.1%}" for split in self.overview.examples}
+        classes = {"tags": f"{len(self.tags):,} classes"} if self.tags else {}
+        return super().details() | {"padding, in a sample": shares} | classes
+
+    def decode(self, batch: Batch) -> Batch:
+        shown = super().decode(batch._replace(y=None))
+        if batch.y is None:
+            return shown
+        rows = [y[weights > 0] for y, weights in zip(batch.y, batch.sample_weight, strict=True)]
+        if not self.tags:
+            return shown._replace(y=np.array(self.state.tokenizers["text"].decode(rows)))
+        return shown._replace(y=np.array([" ".join(self.tags[i] for i in row) for row in rows]))
+
+    def draw(self, figure: Figure) -> None:
+        figure.set_size_inches(10, 3.5)
+        left, right = figure.subplots(1, 2)
+        samples = {split: self._sample(split) for split in self.overview.examples}
+        lengths = {split: own.x["padding_mask"].sum(axis=1) for split, own in samples.items()}
+        (x, y, weights), buckets = samples["train"], self.overview.examples["train"].buckets
+        widths = buckets.longest if buckets else np.array([x["token_ids"].shape[1]])
+        pictures.draw_lengths(left, "Rows", lengths, widths)
+        if self.tags:
+            pictures.draw_labels(right, "Tags", y[weights > 0], self.tags)
+        else:
+            pictures.draw_frequencies(right, y[weights > 0], self.state.tokenizers["text"])
+
+    def _padding_share(self, split: str) -> float:
+        examples = self.overview.examples[split]
+        width = examples.sample(1).x["token_ids"].shape[1]
+        steps = self.overview.plan(split).take(0, 0, 64)
+        step = 1 + len(steps.ids) * width // _SAMPLE_VALUES
+        x = examples.gather(Selection(steps.ids[::step], examples.widths)).x
+        widths = steps.widths.get(self.state.inputs[0].column, np.full(len(steps.sizes), width))
+        return float(1 - x["padding_mask"].sum() / np.repeat(widths, steps.sizes)[::step].sum())
 
 
 class StreamReport(TextReport):

@@ -1,5 +1,6 @@
-"""The arguments of the text modules whose examples are rows: classification and translation."""
+"""The arguments of the text modules whose examples come from the rows of a table."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
@@ -17,7 +18,7 @@ _WEIGHT = "weight"
 
 
 class RowOptions(TextOptions, total=False):
-    """The keywords that classification and translation share. `RowModule` describes them."""
+    """The keywords that those modules share. `RowModule` describes them."""
 
     weight: str | None
     id: str | Sequence[str] | None
@@ -77,9 +78,10 @@ class RowModule(TextModule):
         given, labels = check_specs("features", features), settings.pop("labels")
         weight, ids = checks.column("weight", weight), checks.names("id", id)
         targets = (*labels, *settings.get("targets", ()))
-        if targets and _WEIGHT not in {*settings["inputs"], *targets, *ids, *given}:
+        has_labels = settings.pop("has_own_labels", bool(targets))
+        if has_labels and _WEIGHT not in {*settings["inputs"], *targets, *ids, *given}:
             weight = weight or (_WEIGHT if _has_weight_file(train) else None)
-        if weight and not targets:
+        if weight and not has_labels:
             raise ValueError("`weight` needs a `label` to weigh.")
         groups = checks.names("group", group)
         time = checks.names("split_by_time", checks.column("split_by_time", split_by_time))
@@ -103,6 +105,27 @@ def column_names(argument: str, value: Any) -> tuple[str, ...]:
     if not (names := checks.names(argument, value)):
         raise ValueError(checks.expected(argument, "a column name or a list of them", value))
     return names
+
+
+def one_column(argument: str, value: Any) -> tuple[str, ...]:
+    """Accepts one column's name."""
+    return column_names(argument, checks.column(argument, value))
+
+
+def refuse(options: Mapping[str, Any], names: Sequence[str], reason: str) -> None:
+    """Refuses shared options that mean nothing to one module."""
+    for name in names:
+        if options.get(name):
+            raise ValueError(f"Leave out `{name}`: {reason}.")
+
+
+def bound_length(settings: dict[str, Any], length: int) -> None:
+    """Makes `sequence_length` bound a text, and the width of all batches that aren't bucketed."""
+    settings["recipes"] = {
+        "text": dataclasses.replace(settings["recipes"]["text"], max_length=length)
+    }
+    (lengths := settings["lengths"]).rows_for(length, "sequence_length")
+    settings["pads_to_max_length"] |= not (lengths.sets_buckets or lengths.batch_tokens)
 
 
 def _has_weight_file(source: Any) -> bool:

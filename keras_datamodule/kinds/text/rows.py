@@ -1,6 +1,7 @@
 """`TextRowKind`: rows whose `x` has token ids beside any other features."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -126,9 +127,12 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
             chunks = Spool((_with_ones(chunk, lacking[0]) for chunk in chunks), job.reading.scratch)
         files = [path for source in job.sources for path in source.files]
         keys = {*self.roles.ids, *self.roles.splitters} - specs.keys()
+        # Train's texts may be lists, of words or of ids, where a later source has strings.
+        keys |= {n for n in self.texts(job.split) if chunks.schema.get(n, pl.Null()).is_nested()}
         types = {name: type_ for name, type_ in table.types.items() if name not in keys}
         suffixes = sorted({suffix_of(path) for path in files if not rule.column_of(path)})
         form = {"column_types": types, "table_suffixes": suffixes}
+        _warn_of_tags(chunks, self.inputs[0], self.roles.labels if state is None else ())
         given = self.given_ids(chunks, job.split, state)
         screens = [self.id_screen(column, self.side_of(column), state) for column in given]
         return LoadedRows(screened(chunks, screens, job), table.types, form)
@@ -160,7 +164,11 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
 
     def learn(self, loaded: LoadedRows, is_train: np.ndarray | None) -> Json:
         tokenizers = self.learn_tokenizers(loaded.chunks, is_train)
-        return super().learn(loaded, is_train) | self.saved_tokenizers(tokenizers)
+        return self.learn_features(loaded, is_train) | self.saved_tokenizers(tokenizers)
+
+    def learn_features(self, loaded: LoadedRows, is_train: np.ndarray | None) -> Json:
+        """What is learnt beside the tokenizers."""
+        return super().learn(loaded, is_train)
 
     def learn_tokenizers(self, chunks: Spool, is_train: np.ndarray | None) -> dict[str, Tokenizer]:
         """The tokenizer of each side that has its own."""
@@ -223,27 +231,42 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         labelled, state = split != "predict", state.for_part(part)
         targets = state.targets if labelled else ()
         ids, lengths, notes = admit(part, state.inputs, targets, units, split, self.lengths)
-        widths = state.x.widths(part, as_array(ids)) if state.x.specs else {}
+
+        def gather(selection: Selection) -> Batch:
+            return self.gather(part, state, selection, labelled)
+
+        return replace(self.batched(part, state, split, ids, lengths, gather, ids), notes=notes)
+
+    def batched(
+        self,
+        part: Part,
+        state: TextRowState,
+        split: str,
+        ids: Ids,
+        lengths: Mapping[str, np.ndarray],
+        gather: Callable[[Selection], Batch],
+        rows: Ids,
+    ) -> Examples:
+        """Examples of these lengths, from these stored rows, with their buckets and budget."""
+        labelled = split != "predict"
+        widths = state.x.widths(part, as_array(rows)) if state.x.specs else {}
         budget, buckets, fixed = self.lengths.batch_tokens, None, {}
         if self.pads_to_max_length:
             fixed = {field.column: field.max_length or 0 for field in state.fields(labelled)}
-            rows = self.lengths.rows_for(max(fixed.values()), "max_length")
-            budget = rows and rows * max(widths.values(), default=1)  # The plan counts free axes.
+            count = self.lengths.rows_for(max(fixed.values()), "max_length")
+            budget = count and count * max(widths.values(), default=1)  # The plan counts free axes.
         else:
             widths |= {column: int(own.max(initial=1)) for column, own in lengths.items()}
             # Without a label, outputs tend to have a width too, and must all have the same.
             if len(ids) and (labelled or self.roles.labels):
                 buckets = self.lengths.buckets(lengths, in_order=not labelled)
 
-        def gather(selection: Selection) -> Batch:
-            if fixed:
-                selection = replace(selection, widths={**selection.widths, **fixed})
-            return self.gather(part, state, selection, labelled)
+        def at_fixed_widths(selection: Selection) -> Batch:
+            return gather(replace(selection, widths={**selection.widths, **fixed}))
 
         multiple, has_tokens = self.lengths.batch_multiple, bool(self.targets)
-        return Examples(
-            ids, gather, widths, buckets, budget, multiple, token_weights=has_tokens, notes=notes
-        )
+        own = at_fixed_widths if fixed else gather
+        return Examples(ids, own, widths, buckets, budget, multiple, token_weights=has_tokens)
 
     def gather(
         self, part: Part, state: TextRowState, selection: Selection, labelled: bool
@@ -266,6 +289,19 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
 
     def report(self, overview: Overview, state: TextRowState) -> TextRowReport:
         return TextRowReport(overview, state, self.recipes)
+
+
+def _warn_of_tags(chunks: Spool, text: str, labels: Sequence[str]) -> None:
+    """A list of classes in each row is a set of labels. With one for each word, it is tags."""
+    for label in labels:
+        if chunks.rows and all(chunks.schema[name] == pl.List for name in (text, label)):
+            words, classes = (own.list.len() for own in next(chunks.select([text, label])).frame)
+            if words.equals(classes) and words.n_unique() > 1:
+                warnings.warn(
+                    f"{quote(label)} has an entry for each token of {quote(text)}, and is taken "
+                    "for labels of the whole text. To tag words, use TaggingDataModule.",
+                    stacklevel=2,
+                )
 
 
 def _with_ones(chunk: Chunk, column: str) -> Chunk:

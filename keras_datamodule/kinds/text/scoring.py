@@ -39,18 +39,22 @@ def wants(request: Request) -> tuple[bool, bool]:
     return metrics != {"perplexity"}, has_loss
 
 
+def with_ids(model: Any, request: Request) -> Iterator[tuple[Any, np.ndarray]]:
+    """Yields the model's outputs for each batch, and the ids of its examples."""
+    ids, done = as_array(request.examples.ids), 0
+    for outputs in request.batch_outputs(model):
+        yield outputs, ids[done : (done := done + count_rows(outputs))]
+
+
 def with_batches(model: Any, request: Request) -> Iterator[tuple[Any, Batch]]:
     """Yields the model's outputs for each batch, and that batch as stored, at the widest width."""
-    examples, done = request.examples, 0
-    ids = as_array(examples.ids)
-    for outputs in request.batch_outputs(model):
-        own = ids[done : (done := done + count_rows(outputs))]
-        yield outputs, examples.gather(Selection(own, examples.widths))
+    for outputs, ids in with_ids(model, request):
+        yield outputs, request.examples.gather(Selection(ids, request.examples.widths))
 
 
 def score_tokens(scores: Any, y: np.ndarray, counts: np.ndarray, classes: int) -> TokenScores:
     """Scores the places of `y` where `counts`. Padding may hold anything, NaN included."""
-    shape = getattr(scores, "shape", ())
+    shape: Any = getattr(scores, "shape", ())
     rows, places = np.nonzero(counts.reshape(len(y), -1))
     is_narrow = len(shape) == 3 and shape[1] <= places.max(initial=0)
     if len(shape) != y.ndim + 1 or shape[-1] < classes or is_narrow:
@@ -82,18 +86,20 @@ def totals(scored: TokenScores, rows: int) -> dict[str, np.ndarray]:
     }
 
 
-def token_columns(ids: np.ndarray, probability: np.ndarray, tokenizer: Tokenizer) -> dict[str, Any]:
+def token_columns(
+    ids: np.ndarray, probability: np.ndarray, tokenizer: Tokenizer, as_pieces: bool = False
+) -> dict[str, Any]:
     """The columns `prediction`, `token_id` and `probability`, all null where the output was NaN."""
-    is_nan = pl.Series(np.isnan(probability))
-    columns = {
-        "prediction": token_texts(ids, tokenizer),
-        "token_id": ids,
-        "probability": probability,
-    }
+    texts, is_nan = token_texts(ids, tokenizer, as_pieces), pl.Series(np.isnan(probability))
+    columns: dict[str, Any] = {"prediction": texts, "token_id": ids, "probability": probability}
     return {name: pl.Series(values).set(is_nan, None) for name, values in columns.items()}
 
 
-def token_texts(ids: np.ndarray, tokenizer: Tokenizer) -> pl.Series:
-    """Each id's text. A model may have spare outputs beyond the vocabulary, which have none."""
-    texts = {i: tokenizer.decode([i] * (i < len(tokenizer))) for i in np.unique(ids).tolist()}
-    return pl.Series(ids).replace_strict(texts, return_dtype=pl.String)
+def token_texts(ids: np.ndarray, tokenizer: Tokenizer, as_pieces: bool = False) -> pl.Series:
+    """Each id's text or, `as_pieces`, its spelling in the vocabulary, such as "##ing".
+
+    A model may have spare outputs beyond the vocabulary, whose text is empty.
+    """
+    known = np.unique(ids[ids < len(tokenizer)]).tolist()
+    texts = {i: tokenizer.vocabulary[i] if as_pieces else tokenizer.decode([i]) for i in known}
+    return pl.Series(ids).replace_strict(texts, default="", return_dtype=pl.String)

@@ -59,9 +59,17 @@ class StreamKind(TextKind):
     target_mode: str
     lead: int
     pack: bool
+    has_segments: bool
     text: str | None
 
-    view_arguments = (*TextKind.view_arguments, "sequence_length", "stride", "target_mode", "lead")
+    view_arguments = (
+        *TextKind.view_arguments,
+        "sequence_length",
+        "stride",
+        "target_mode",
+        "lead",
+        "segment_ids",
+    )
 
     @property
     def _column(self) -> str:
@@ -206,7 +214,7 @@ class StreamKind(TextKind):
         lengths = np.minimum(lengths, most).astype(np.int64)
         special = tokenizer.pad_id, *start_and_end(tokenizer)
         starts = texts.offsets[rows + 1] - lengths if self.tokens.keeps_end else texts.offsets[rows]
-        documents = PackedDocuments(texts.values, starts, lengths, special)
+        documents = PackedDocuments(texts.values, starts, lengths, special, self.has_segments)
         # Each source of a mixture is packed by itself, so that its windows can be weighed.
         bounds = documents.offsets[np.searchsorted(rows, offsets_of(np.array(part.info["units"])))]
         length = self.sequence_length
@@ -216,7 +224,7 @@ class StreamKind(TextKind):
         length = self.sequence_length
 
         def gather(selection: Selection) -> Batch:
-            return prompts(texts, selection.ids, length, pad_id, self.pack)
+            return prompts(texts, selection.ids, length, pad_id, self.has_segments)
 
         notes = {"prompts cut to their last tokens": int((texts.lengths > length).sum())}
         return Examples(rows, gather, batch_tokens=self._rows, notes=notes)

@@ -1,11 +1,13 @@
 """The options about special tokens, and turning a column of text or of ids into stored ids."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from keras_datamodule import checks
-from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.arrays import Ragged, offsets_of
 from keras_datamodule.errors import suggest
 from keras_datamodule.features import token_ids
 from keras_datamodule.features.text import texts_of
@@ -14,6 +16,10 @@ from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 
 CONTROLS = "special tokens written in the text (split_special_tokens=True keeps them text)"
+
+# Unicode keeps these code points out of all text. `ESCAPE` inside a special token hides it from
+# `encode_around`.
+ESCAPE, _BORDER = "\ufdd1", "\ufdd2"
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,22 @@ def encode_texts(
     return ids
 
 
+def encode_around(texts: pl.Series, special: Sequence[int], tokenizer: Tokenizer) -> Ragged:
+    """Tokenises texts in which these special tokens are written out, with any tokenizer."""
+    ids = {tokenizer.vocabulary[i]: i for i in special if tokenizer.vocabulary[i]}
+    pattern = "|".join(map(pl.escape_regex, sorted(ids, key=len, reverse=True)))
+    # "a</s>b" -> ["a", "</s>", "b"]: every second piece is a special token.
+    lists = texts.str.replace_all(f"({pattern})", f"{_BORDER}${{1}}{_BORDER}").str.split(_BORDER)
+    pieces = lists.explode(empty_as_null=False)
+    found = pieces.replace_strict(ids, default=-1, return_dtype=pl.Int32).to_numpy()
+    is_special = found >= 0
+    plain = pieces.set(pl.Series(is_special), "").str.replace_all(ESCAPE, "", literal=True)
+    own = tokenizer.encode_column(plain)
+    values = np.insert(own.values, own.offsets[:-1][is_special], found[is_special])
+    offsets = offsets_of(own.lengths + is_special)[offsets_of(lists.list.len().to_numpy())]
+    return Ragged(values, offsets)
+
+
 def count_controls(ids: np.ndarray, tokenizer: Tokenizer, ledger: Ledger) -> None:
     """Counts tokens such as [SEP] that a text held, as they steer the model."""
-    ledger.count(CONTROLS, np.count_nonzero(tokenizer.is_control[ids]))
+    ledger.count(CONTROLS, int(np.count_nonzero(tokenizer.is_control[ids])))

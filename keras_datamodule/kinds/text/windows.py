@@ -84,8 +84,9 @@ class PackedDocuments:
         starts: np.ndarray,
         lengths: np.ndarray,
         special: tuple[int, int, int],
+        has_segments: bool,
     ) -> None:
-        self._ids, self._starts = ids, starts
+        self._ids, self._starts, self._has_segments = ids, starts, has_segments
         self._pad_id, self._start_id, self._end_id = special
         self.offsets = offsets_of(lengths + 1)
 
@@ -98,12 +99,12 @@ class PackedDocuments:
         inputs = np.where(within == 0, self._start_id, read_ids(self._ids, stored - 1))
         is_end = places + 1 == self.offsets[documents + 1]
         targets = np.where(is_end, self._end_id, read_ids(self._ids, stored))
-        x = {
-            "token_ids": np.where(mask, inputs, self._pad_id),
-            "padding_mask": mask,
+        x = {"token_ids": np.where(mask, inputs, self._pad_id), "padding_mask": mask}
+        segments = {
             "segment_ids": ((documents - documents[:, :1] + 1) * mask).astype(np.int32),
             "positions": (np.minimum(within, np.arange(mask.shape[1])) * mask).astype(np.int32),
         }
+        x |= segments if self._has_segments else {}
         return Batch(x, np.where(mask, targets, self._pad_id), mask.astype(np.float32))
 
 
@@ -111,11 +112,17 @@ def prompts(texts: Ragged, rows: np.ndarray, length: int, pad_id: int, packed: b
     """The end of each text, as much as fits, in the layout of training's `x`."""
     ends = texts.offsets[rows + 1]
     starts = np.maximum(texts.offsets[rows], ends - length)
-    token_ids, mask = pad_runs(texts.values, starts, ends - starts, length, pad_id)
+    return Batch(
+        one_segment(*pad_runs(texts.values, starts, ends - starts, length, pad_id), packed)
+    )
+
+
+def one_segment(token_ids: np.ndarray, mask: np.ndarray, packed: bool) -> dict[str, np.ndarray]:
+    """The `x` of rows that each hold one text."""
     x = {"token_ids": token_ids, "padding_mask": mask}
     if packed:
         x |= {
             "segment_ids": mask.astype(np.int32),
-            "positions": np.arange(length, dtype=np.int32) * mask,
+            "positions": np.arange(mask.shape[1], dtype=np.int32) * mask,
         }
-    return Batch(x)
+    return x
