@@ -18,7 +18,7 @@ from keras_datamodule.engine.plan.steps import Plan, Shard
 from keras_datamodule.engine.tfdata.bridge import StoredFeed
 from keras_datamodule.engine.tfdata.feed import pack, unpack
 from keras_datamodule.kind import Examples, Request
-from keras_datamodule.kind.frames import plain_frame
+from keras_datamodule.kind.frames import in_output_order, plain_frame
 from keras_datamodule.kind.request import (
     IDS,
     Extras,
@@ -186,4 +186,4 @@ def _predict_own_dataset(
         labels.append(batch.y)
     y = None if labels[0] is None else joined([checked_outputs(own, None) for own in labels])
     found = checked_outputs(joined(outputs), None if y is None else count_rows(y))
-    return plain_frame(row_numbers(count_rows(found)), found, y, extras)
+    return plain_frame(row_numbers(count_rows(found)), found, in_output_order(model, y), extras)

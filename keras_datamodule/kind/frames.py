@@ -55,7 +55,9 @@ def label_frame(
         return columns | (class_probabilities(encoder, output) if extras.probabilities else {})
 
     frame = prediction_frame(ids, outputs, list(labels), decode)
-    if extras.probabilities and not any("probability_" in name for name in frame.columns):
+    has_none = not any("probability_" in name for name in frame.columns)
+    # `auc` asks for probabilities, and can do without them where the prediction holds the scores.
+    if extras.probabilities and has_none and "auc" not in extras.metrics:
         raise ValueError("Probabilities need a label of classes, and this one holds numbers.")
     return frame
 
@@ -91,6 +93,16 @@ def by_label(outputs: Any, labels: Sequence[str]) -> Mapping[str, Any]:
     if len(outputs) == len(labels) == 1:
         return dict(zip(labels, outputs.values(), strict=True))
     return outputs
+
+
+def in_output_order(model: Any, labels: Any) -> Any:
+    """Puts a dict by label in the order of a model's outputs, if they are named after the labels.
+
+    Keras trains a list of outputs by their names, and `by_label` pairs them by position.
+    """
+    names = list(getattr(model, "output_names", None) or ())
+    is_named = isinstance(labels, Mapping) and sorted(names) == sorted(labels)
+    return {name: labels[name] for name in names} if is_named else labels
 
 
 def beside_ids(ids: pl.DataFrame, columns: Columns) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import polars as pl
 from keras_datamodule.engine.plan.examples import Examples, Ids
 from keras_datamodule.engine.plan.split import HoldOut
 from keras_datamodule.engine.store.columns import Part
-from keras_datamodule.kind.frames import plain_frame
+from keras_datamodule.kind.frames import in_output_order, plain_frame
 from keras_datamodule.kind.job import Job
 from keras_datamodule.kind.report import Overview, Report
 from keras_datamodule.kind.request import Request
@@ -88,7 +88,7 @@ class Kind(abc.ABC, Generic[Loaded, State]):
 
     def predict(self, model: Any, request: Request, state: State) -> pl.DataFrame:
         """The frame of `kdm.predict`. By default, `row`, the model's outputs and the truth."""
-        y = request.labels() if request.has_truth else None
+        y = in_output_order(model, request.labels()) if request.has_truth else None
         return plain_frame(request.ids(), request.outputs(model), y, request.extras)
 
     def held_out(self, part: Part, state: State, split: str, examples: Examples) -> Examples:

@@ -74,6 +74,9 @@ class Request:
             return iter([self._all_at_once(model)])
 
         def predict(x: Any) -> Any:
+            if any(isinstance(leaf, tf.SparseTensor) for leaf in tf.nest.flatten(x)):
+                # On JAX, Keras converts a sparse tensor only if it comes in a dataset.
+                return model.predict(tf.data.Dataset.from_tensors(x), verbose=0)
             # Under a tf.distribute strategy, every replica answers for the whole batch.
             rows = keras.tree.flatten(x)[0].shape[0]
             replicas = getattr(getattr(model, "distribute_strategy", 0), "num_replicas_in_sync", 1)

@@ -14,6 +14,11 @@ from keras_datamodule.prepare.recipe import Streaming
 def folds_of(core: Core, count: int) -> list[Any]:
     """Returns the prepared modules."""
     count = checks.integer("folds", count, 2)
+    if core.held.sizes.fold:
+        raise ValueError(
+            "This module is a fold already, and folds of it would train on its eval. Take the "
+            "folds of the module that it came from."
+        )
     if isinstance(core.kind, Streaming):
         raise ValueError("Folds need stored data. Leave out streaming=True.")
     if core.hooks() and not (core.has_source("train") and core.can_read()):

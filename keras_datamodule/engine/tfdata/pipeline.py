@@ -158,7 +158,8 @@ class PipelineFeed:
             leaves = [leaf for leaf in tf.nest.flatten(example) if leaf.shape[:1] == [None]]
             length = tf.reduce_max([1, *(tf.shape(leaf)[0] for leaf in leaves)])
         length = tf.cast(length, tf.int64)
-        if (budget := self._padding.batch_tokens) is not None:
+        budget = self._padding.batch_tokens  # AutoGraph can't read `:=`.
+        if budget is not None:
             message = f"An example alone is longer than batch_tokens={budget}. Raise it."
             tf.debugging.assert_less_equal(length, np.int64(budget), message)
         return tf.searchsorted(_BOUNDS, length[None], out_type=tf.int64)[0]

@@ -14,7 +14,7 @@ from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.errors import DataError
 from keras_datamodule.features.labels import ClassEncoder, Classes
 from keras_datamodule.kind.arrays import chunks, columns
-from keras_datamodule.kind.frames import label_frame
+from keras_datamodule.kind.frames import in_output_order, label_frame
 from keras_datamodule.kind.job import Job
 from keras_datamodule.kind.lengths import Lengths
 from keras_datamodule.kind.protocol import Json, Kind
@@ -43,7 +43,13 @@ class LoadedChunks:
         """One of the keys for all rows, if the chunks have it."""
         if name not in self.keys[0]:
             return None
-        return pl.concat([frame.select(name) for frame in self.keys], how="vertical_relaxed")
+        column = pl.concat([frame.select(name) for frame in self.keys], how="vertical_relaxed")
+        if column[name].dtype.is_float() and any(f[name].dtype.is_integer() for f in self.keys):
+            raise DataError(
+                f'"{name}" holds integers in some chunks and floats in others, and a float can\'t '
+                "hold a long integer. Give it one type in `read`."
+            )
+        return column
 
 
 @dataclass(frozen=True)
@@ -142,7 +148,7 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         if not classes and not by_step:
             return super().predict(model, request, state)
         y = request.labels() if request.has_truth else None
-        encoders = {label: classes.get(name) for label, name in labels.items()}
+        encoders = in_output_order(model, {label: classes.get(n) for label, n in labels.items()})
         frame = label_frame(request.ids(), request.outputs(model), encoders, y, request.extras)
         for name in by_step:
             start = f"{name.partition('/')[2]}_" if len(labels) > 1 else ""

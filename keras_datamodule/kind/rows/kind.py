@@ -15,7 +15,7 @@ from keras_datamodule.features.inference import column_types
 from keras_datamodule.features.labels import ClassEncoder, Classes, cover_classes
 from keras_datamodule.features.predictions import id_frame
 from keras_datamodule.features.spec import Spec
-from keras_datamodule.kind.frames import label_frame
+from keras_datamodule.kind.frames import in_output_order, label_frame
 from keras_datamodule.kind.job import Job
 from keras_datamodule.kind.protocol import Json, Kind
 from keras_datamodule.kind.request import IDS, Request
@@ -155,9 +155,8 @@ class RowKind(Kind[LoadedRows, State]):
 
     def predict(self, model: Any, request: Request, state: State) -> pl.DataFrame:
         y = request.labels() if request.has_truth else None
-        return label_frame(
-            request.ids(), request.outputs(model), state.y.encoders, y, request.extras
-        )
+        labels = in_output_order(model, state.y.encoders)
+        return label_frame(request.ids(), request.outputs(model), labels, y, request.extras)
 
     def class_names(self, state: State) -> Mapping[str | None, Sequence[str]]:
         return {

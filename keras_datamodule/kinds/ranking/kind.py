@@ -11,6 +11,7 @@ import polars as pl
 from keras_datamodule.engine.plan.split import HoldOut
 from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.kind import Examples, Ids, Job, Json, Kind, Overview, Part, Request
+from keras_datamodule.kind.frames import in_output_order
 from keras_datamodule.kind.rows.holding_out import split_rows
 from keras_datamodule.kind.tasks import Task
 from keras_datamodule.kinds.ranking import formats, predictions, scoring, vocabulary
@@ -94,6 +95,9 @@ class RankingKind(Kind[Documents, ListStore]):
         if extras.quantiles or (extras.probabilities and not extras.metrics):
             raise ValueError("A document has one score, and no `quantiles` or `probabilities`.")
         scores = scoring.scores_of(model, request, state, self.lists.size(request.split))
+        if isinstance(scores, list | tuple) and len(scores) == len(state.layout.labels) > 1:
+            names = in_output_order(model, dict.fromkeys(state.layout.labels))
+            scores = dict(zip(names, scores, strict=True))
         return predictions.ranked(request, scores, state.layout.labels)
 
     def held_out(self, part: Part, state: ListStore, split: str, examples: Examples) -> Examples:

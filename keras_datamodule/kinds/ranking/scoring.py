@@ -1,15 +1,12 @@
 """Runs a model over padded lists, and keeps the scores of their real documents."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from keras_datamodule.engine.plan.examples import as_array
-from keras_datamodule.features.sparse import Sparse
 from keras_datamodule.features.spec import EXACT_WIDTHS, padded_width
 from keras_datamodule.kind import Request
 from keras_datamodule.kinds.ranking.batches import LIST_AXIS, LISTS, ListStore
@@ -40,7 +37,7 @@ def scores_of(model: Any, request: Request, store: ListStore, size: int | None) 
         examples = replace(examples, widths={**examples.widths, LIST_AXIS: widest})
 
     found, done = [], 0
-    for outputs in _batch_outputs(model, replace(request, examples=examples), store):
+    for outputs in replace(request, examples=examples).batch_outputs(model):
         leaves = keras.tree.flatten(outputs)
         own = ids[done : (done := done + len(leaves[0]))]
         if len(own) == len(leaves[0]):  # Otherwise rows were added, which the request will refuse.
@@ -49,14 +46,6 @@ def scores_of(model: Any, request: Request, store: ListStore, size: int | None) 
             scores = [_without_padding(leaf, lengths[own], allowed) for leaf in leaves]
             found.append(keras.tree.pack_sequence_as(outputs, scores))
     return keras.tree.map_structure(lambda *pieces: np.concatenate(pieces), *found)
-
-
-def _batch_outputs(model: Any, request: Request, store: ListStore) -> Iterator[Any]:
-    specs = store.layout.specs.values()
-    if not any(isinstance(spec, Sparse) and spec.layout == "sparse" for spec in specs):
-        return request.batch_outputs(model)
-    # On JAX, Keras converts a `tf.SparseTensor` only if it comes in a dataset.
-    return request.each(lambda x: model.predict(tf.data.Dataset.from_tensors(x), verbose=0))
 
 
 def _declared_widths(model: Any, store: ListStore) -> set[int | None]:

@@ -25,7 +25,7 @@ from keras_datamodule.errors import DataError
 from keras_datamodule.features.labels import cover_classes
 from keras_datamodule.features.predictions import id_frame
 from keras_datamodule.kind import Batch, HoldOut, Overview
-from keras_datamodule.kind.frames import label_frame
+from keras_datamodule.kind.frames import in_output_order, label_frame
 from keras_datamodule.kind.job import no_examples
 from keras_datamodule.kind.request import Extras, checked_outputs, count_rows, row_numbers
 from keras_datamodule.kinds.records import stream_parsers
@@ -162,7 +162,8 @@ class Streamed:
         counted = None if self._options.dataset_fn else self.count("predict")
         ids = self._ids(counted or count_rows(outputs))
         outputs = checked_outputs(outputs, ids.height)
-        return label_frame(ids, outputs, self.learnt.state.y.encoders, None, extras)
+        labels = in_output_order(model, self.learnt.state.y.encoders)
+        return label_frame(ids, outputs, labels, None, extras)
 
     def _ids(self, rows: int) -> pl.DataFrame:
         """The predict source's `id` columns, in a pass of their own, or else row numbers."""

@@ -58,8 +58,14 @@ def test_wnut_words_align_as_in_transformers(model, data_dir):
         data = kdm.TaggingDataModule(path, tokenizer=tokenizer, shuffle=False, **options)
         rows = list(rows_of(data.train_dataset()))
         places = [np.flatnonzero(row["weights"]).tolist() for row in rows]
-        firsts = [(r["token_ids"][i], r["y"][i]) for r, own in zip(rows, places, strict=True) for i in own]
-        return data, [(row["token_ids"], own) for row, own in zip(rows, places, strict=True)], firsts
+        firsts = [
+            (r["token_ids"][i], r["y"][i]) for r, own in zip(rows, places, strict=True) for i in own
+        ]
+        return (
+            data,
+            [(row["token_ids"], own) for row, own in zip(rows, places, strict=True)],
+            firsts,
+        )
 
     data, rows, firsts = read()
     assert (len(rows), len(firsts), data.num_classes) == (3394, 62730, 13)
@@ -87,7 +93,9 @@ def test_gsm8k_answer_masks_equal_those_of_transformers(model, cut, data_dir):
 def test_packed_gsm8k_has_under_3_percent_padding_and_splits_no_conversation(data_dir):
     def read(pack):
         path, tokenizer = data_dir / "text/gsm8k_test.jsonl", f"hf://{oracle.MODELS['smollm2']}"
-        data = kdm.ChatDataModule(path, tokenizer=tokenizer, sequence_length=1024, pack=pack, **GSM8K)
+        data = kdm.ChatDataModule(
+            path, tokenizer=tokenizer, sequence_length=1024, pack=pack, **GSM8K
+        )
         assert data.tokenizer.end_id == 2
         return list(rows_of(data.train_dataset()))
 
@@ -103,7 +111,9 @@ def test_packed_gsm8k_has_under_3_percent_padding_and_splits_no_conversation(dat
 
 def run_recipe(marker, data_dir, monkeypatch):
     """Runs the sample of docs/text.md that holds `marker`, beside the real files."""
-    samples = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/text.md").read_text("utf-8"), re.S | re.M)
+    samples = re.findall(
+        r"^```py\n(.*?)^```", (ROOT / "docs/text.md").read_text("utf-8"), re.S | re.M
+    )
     [sample] = [sample for sample in samples if marker in sample]
     assert len(sample.splitlines()) <= 6
     monkeypatch.chdir(data_dir / "text")
@@ -119,7 +129,9 @@ def test_the_manual_scores_bleu_on_multi30k(data_dir, monkeypatch):
     run = run_recipe("multi30k", data_dir, monkeypatch)
     references = gzip.decompress(Path("multi30k/test_2016_flickr.de.gz").read_bytes())
     predicted = kdm.predict(run.model, run.data, {"source": "multi30k/test_2016_flickr.en.gz"})
-    bleu = sacrebleu.corpus_bleu(predicted["prediction"].to_list(), [references.decode().splitlines()])
+    bleu = sacrebleu.corpus_bleu(
+        predicted["prediction"].to_list(), [references.decode().splitlines()]
+    )
     assert run.scores["bleu"].item() == pytest.approx(bleu.score, abs=0.05) and bleu.score > 8
 
 
@@ -133,7 +145,9 @@ def test_the_manual_lists_the_misclassified_rows_of_banking77(data_dir, monkeypa
 @pytest.mark.quality
 def test_the_tagging_config_reports_entity_f1_on_wnut(data_dir, tmp_path):
     files = {"train": "train.conll", "test": "dev.conll"}
-    flags = [f"--config.data.{split}={data_dir}/text/wnut17/{name}" for split, name in files.items()]
+    flags = [
+        f"--config.data.{split}={data_dir}/text/wnut17/{name}" for split, name in files.items()
+    ]
     command = [sys.executable, "train.py", "--config=configs/tagging.py", f"--workdir={tmp_path}"]
     subprocess.run([*command, *flags], cwd=ROOT, check=True)
     metrics = json.loads((tmp_path / "metrics.json").read_text())

@@ -55,7 +55,9 @@ def chats(tokenizer, folder):
     """Each conversation's ids, and whether each belongs to the answer."""
     template = TEMPLATE
     if own := tokenizer.chat_template:
-        turn = "{{'<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>' + '\n'}}"
+        turn = (
+            "{{'<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>' + '\n'}}"
+        )
         assert turn in own
         template = own.replace(
             turn,
