@@ -84,7 +84,10 @@ def main(folder):
     digests = {"version": transformers.__version__}
     for name, model in MODELS.items():
         tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-        whole = list(chats(tokenizer, folder))
+        # AutoTokenizer leaves out the step of SmolLM2's tokenizer.json that parts digits, which
+        # changes a few of GSM8K's problems. This class runs the file as it is, as we do.
+        as_written = transformers.PreTrainedTokenizerFast.from_pretrained
+        whole = list(chats(as_written(model) if name == "smollm2" else tokenizer, folder))
         for cut, (length, side) in CHAT_CUTS.items():
             kept = slice(length + 1) if side == "end" else slice(-length - 1, None)
             rows = [(ids[kept], mask[kept][1:]) for ids, mask in whole]
