@@ -6,7 +6,7 @@ OLDEST := .venv/oldest
 OLDEST_TOOLS := hypothesis jax pandas pyarrow pytest pytest-xdist scikit-learn xlsxwriter
 OLDEST_TESTS := tests/training/test_fit.py tests/test_released_behaviour.py \
 	tests/test_stored_formats.py tests/readers/test_delimited.py tests/readers/test_formats.py \
-	tests/readers/test_in_memory.py tests/compat \
+	tests/readers/test_in_memory.py tests/compat tests/kinds/text/test_keras_hub.py \
 	tests/training/test_shards.py::test_plain_fit_over_processes_says_to_use_ours_if_batches_differ_in_size
 
 .PHONY: install train test test-slow test-quality test-oldest lint test-package bench

@@ -162,3 +162,27 @@ def test_the_base_module_takes_arrays_in_these_forms(form):
 def test_the_base_module_names_the_row_that_lacks_a_key():
     with pytest.raises(DataError, match=r"train, row 2: expected the keys \['x', 'y'\]"):
         kdm.DataModule([{"x": 1, "y": 0}, {"x": 2}]).prepare()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_text_modules_take_each_form(form):
+    columns = {"text": ["a b", "b c", "c"], "y": ["x", "z", "x"]}
+    source = source_as(form, columns)
+    source = source.rename("a.arrow") if form == "stream" else source
+    for make in (
+        lambda one: kdm.TextDataModule(one, text="text", label="y"),
+        lambda one: kdm.LanguageModelDataModule(one, text="text", sequence_length=2),
+    ):
+        assert batches(make(source)) == batches(make(columns))
+
+
+def test_a_class_label_keeps_its_ids_and_the_classes_that_train_lacks():
+    moods([1, 0, 1]).save_to_disk("saved")
+    for source in (moods([1, 0, 1]), "saved", kdm.Mixture(["saved"])):
+        data = kdm.RecordDataModule(source, label="mood")
+        assert list(data.class_names) == ["sad", "glad", "calm"]
+        x, y = batches(data)[0][:2]
+        assert dict(zip(np.ravel(x["v"]), y, strict=True)) == {0: 1, 1: 0, 2: 1}
+    texts = moods([1, 0]).add_column("text", ["a b", "c"])
+    data = kdm.TextDataModule(texts, text="text", label="mood")
+    assert list(data.class_names) == ["sad", "glad", "calm"]

@@ -15,11 +15,11 @@ from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.access import file_size, read_head, unpacked_name
 from keras_datamodule.readers.files.sources import LineFiles, Source
+from keras_datamodule.readers.formats import is_named_as_table
 from keras_datamodule.readers.matching import fold
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tables import Table
 
-_TABLE_SUFFIXES = {".csv", ".tsv", ".psv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx"}
 _FILES_TRIED = 8
 _HEAD_BYTES = 1 << 14
 _TAR_MARK = slice(257, 262)  # Where a tar archive has "ustar".
@@ -41,7 +41,7 @@ class LineRule:
     def is_table(self, path: str) -> bool:
         """Whether the file is named as a table."""
         more = self.table_suffixes
-        return more is None or suffix_of(path) in {*_TABLE_SUFFIXES, *more}
+        return more is None or is_named_as_table(path) or suffix_of(path) in more
 
     def column_of(self, path: str) -> str | None:
         """The column that this file's lines are, or None if it is read as a table."""
