@@ -28,6 +28,8 @@ Usage: keras-datamodule COMMAND [FLAGS]
              [--output=FILE]  [--predictions=FILE]  [--custom=package.module:name]
   predict  Predict with a saved run, into CSV or Parquet.
              --workdir=DIR  --input=FILE  --output=FILE  [--custom=package.module:name]
+  export   Write a saved run as a SavedModel that takes raw columns.
+             --workdir=DIR  --output=DIR  [--custom=package.module:name]
   inspect  Show splits, shapes, statistics, warnings and one decoded batch.
              --config=NAME  [--json]
   profile  Measure the pipeline, and how long the model waits for it.
@@ -47,6 +49,7 @@ _FLAGS_OF = {
     "train": ("config", "workdir"),
     "evaluate": ("workdir", "split", "by", "metrics", "output", "predictions", "custom"),
     "predict": ("workdir", "input", "output", "custom"),
+    "export": ("workdir", "output", "custom"),
     "inspect": ("config", "json"),
     "profile": ("config", "steps", "model", "json"),
 }
@@ -103,7 +106,7 @@ def _parse(arguments: list[str]) -> tuple[str, dict, dict[str, str]]:
     flags.DEFINE_string("config", None, "A config file or a shipped name.", flag_values=values)
     flags.DEFINE_string("workdir", None, "The run's folder.", flag_values=values)
     flags.DEFINE_multi_string("input", [], "FILE, or COLUMN=FILE.", flag_values=values)
-    flags.DEFINE_string("output", None, "A .csv, .tsv or .parquet file.", flag_values=values)
+    flags.DEFINE_string("output", None, "The file or folder to write.", flag_values=values)
     flags.DEFINE_string("split", "", "train, eval or test.", flag_values=values)
     flags.DEFINE_list("by", [], "Columns to score by.", flag_values=values)
     flags.DEFINE_list("metrics", [], "Names of metrics.", flag_values=values)

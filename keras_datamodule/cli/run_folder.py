@@ -15,11 +15,9 @@ from keras_datamodule.errors import MissingExtraError
 from keras_datamodule.kind import pictures
 from keras_datamodule.module.arguments import import_name
 from keras_datamodule.module.base import DataModule
-from keras_datamodule.module.loading import load
 from keras_datamodule.module.serialization import name_of, serialize
+from keras_datamodule.serving.runs import FORMAT_VERSION, open_run
 from keras_datamodule.writing import replacing
-
-FORMAT_VERSION = 1
 
 
 def write_run(
@@ -63,20 +61,7 @@ def warn_of_other_model(folder: Path, fields: Mapping[str, Any]) -> None:
 
 def read_run(folder: Path, custom: Sequence[str]) -> tuple[keras.Model, DataModule]:
     """Opens the model and the module of a finished run. `custom` names the user's objects."""
-    if not (folder / "model.keras").is_file():
-        raise FileNotFoundError(
-            f"{folder} has no model.keras. Pass the --workdir of a finished run."
-        )
-    version = json.loads((folder / "config.json").read_text("utf-8"))["format_version"]
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"{folder} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade keras_datamodule."
-        )
-    custom_objects = {name_of(found): found for found in map(import_name, custom)}
-    data = load(folder / "datamodule", custom_objects)
-    model = keras.saving.load_model(folder / "model.keras", custom_objects, compile=False)
-    return model, data
+    return open_run(folder, {name_of(found): found for found in map(import_name, custom)})
 
 
 def _plain(value: Any) -> Any:

@@ -17,6 +17,7 @@ from keras_datamodule.engine.plan.split import SPLITS
 from keras_datamodule.engine.plan.steps import Plan, Shard
 from keras_datamodule.engine.tfdata.bridge import StoredFeed
 from keras_datamodule.engine.tfdata.feed import pack, unpack
+from keras_datamodule.features.logits import gives_logits
 from keras_datamodule.kind import Examples, Request
 from keras_datamodule.kind.frames import in_output_order, plain_frame
 from keras_datamodule.kind.request import (
@@ -65,22 +66,14 @@ def predict(
         >>> kdm.predict(model, data, split="test").filter(pl.col("prediction") != pl.col("truth"))
     """
     core, extras = core_of(data), extras_of(probabilities, quantiles)
-    if top_k is not None:
-        if not core.kind.recommends:
-            raise ValueError(
-                f"`top_k` is for the items of an InteractionDataModule, and {type(data).__name__} "
-                "recommends none. Leave it out, and filter the frame instead."
-            )
-        if split in core.hooks():
-            raise ValueError(
-                f"`top_k` needs the module's own `{split}_dataset`. Leave out `split`."
-            )
-        extras = dataclasses.replace(extras, top_k=checks.integer("top_k", top_k))
+    extras = with_top_k(extras, core, top_k)
+    if top_k is not None and split in core.hooks():
+        raise ValueError(f"`top_k` needs the module's own `{split}_dataset`. Leave out `split`.")
     if split is not None:
         if source is not None:
             raise ValueError("Pass `source` or `split`, not both.")
         return predict_split(model, core, split, extras)[0]
-    batches = None
+    batches, extras = None, for_model(extras, model)
     if core.overrides("predict_dataset"):
         batches = data.predict_dataset() if source is None else data.predict_dataset(source)
         if core.learnt() is None:  # Nothing is stored, so there are no ids.
@@ -100,6 +93,7 @@ def predict_split(
     model: keras.Model, core: Core, split: str, extras: Extras
 ) -> tuple[pl.DataFrame, Callable[[], Sequence[Task]]]:
     """A split's predictions with their truth, and a function that says how to score them."""
+    extras = for_model(extras, model)
     if checks.choice("split", split, SPLITS) in core.hooks():
         frame = _predict_own_dataset(model, core, split, extras)
         return frame, lambda: tasks_by_name(frame, extras)
@@ -137,6 +131,22 @@ def extras_of(probabilities: Any, quantiles: Any, metrics: Sequence[str] = ()) -
             checks.expected("quantiles", "distinct numbers between 0 and 1", quantiles)
         )
     return Extras(checks.flag("probabilities", probabilities), tuple(listed), tuple(metrics))
+
+
+def with_top_k(extras: Extras, core: Core, top_k: Any) -> Extras:
+    """Checks `top_k`, which only a kind that recommends can heed."""
+    if top_k is not None and not core.kind.recommends:
+        raise ValueError(
+            f"`top_k` is for the items of an InteractionDataModule, and "
+            f"{type(core.module).__name__} recommends none. Leave it out, and filter the "
+            "frame instead."
+        )
+    return dataclasses.replace(extras, top_k=checks.optional_integer("top_k", top_k))
+
+
+def for_model(extras: Extras, model: Any) -> Extras:
+    """Adds what the model says of its own outputs."""
+    return dataclasses.replace(extras, logits=gives_logits(model))
 
 
 def _batches(core: Core) -> Callable[[Examples], tf.data.Dataset]:

@@ -1,13 +1,15 @@
-"""Each encoder again, in TensorFlow ops, for records that are streamed and never stored.
+"""Each encoder again, in TensorFlow ops, for streamed records and for exported models.
 
 A field arrives as the parser leaves it: a fixed-length float field is dense, with NaN where it is
 absent; any other is ragged, with an empty row where it is absent. Tests hold every function here
 to the batches of the encoder that it mirrors.
 """
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -28,22 +30,25 @@ from keras_datamodule.features.vocabulary import Vocabulary
 Fields = Mapping[str, tf.Tensor | tf.RaggedTensor]
 Encode = Callable[[Fields], Any]
 
+_tables: ContextVar[list[Any] | None] = ContextVar("tables", default=None)
+
 
 def in_graph(features: FeatureSet) -> Encode:
     """Builds the lookup tables, and returns a traceable function from fields to a batch."""
-    encoders = {name: _mirror(encoder, name) for name, encoder in features.encoders.items()}
+    encoders = {name: mirror(encoder, name) for name, encoder in features.encoders.items()}
     return lambda fields: {name: encode(fields) for name, encode in encoders.items()}
 
 
 @functools.singledispatch
-def _mirror(encoder: Encoder, name: str) -> Encode:
+def mirror(encoder: Encoder, name: str) -> Encode:
+    """One encoder as a traceable function of the fields."""
     raise ValueError(
         f"The feature {quote(name)} can't be streamed, as its encoding isn't made of TensorFlow "
         "ops. Pass streaming=False, or read it as kdm.Raw() and encode it in `transforms`."
     )
 
 
-@_mirror.register
+@mirror.register
 def _numeric(encoder: NumericEncoder, name: str) -> Encode:
     spec, item = encoder.spec, cells.fixed_axes(encoder.spec.shape)
 
@@ -52,7 +57,7 @@ def _numeric(encoder: NumericEncoder, name: str) -> Encode:
         if cells.is_ragged(spec.shape):
             rows = _items(field, spec.shape, name)
             values = _numbers(encoder, tf.reshape(rows.values, [-1, spec.size]), None)
-            return _pad(rows.with_values(tf.reshape(values, [-1, *item])), spec.max_length)
+            return pad(rows.with_values(tf.reshape(values, [-1, *item])), spec.max_length)
         absent = None
         if isinstance(field, tf.RaggedTensor):
             absent = tf.equal(field.row_lengths(), 0)[:, None]
@@ -70,16 +75,16 @@ def _numbers(encoder: NumericEncoder, values: tf.Tensor, absent: tf.Tensor | Non
     if values.dtype.is_floating:
         missing = tf.math.is_nan(values) if absent is None else tf.math.is_nan(values) | absent
     if missing is not None and isinstance(spec, Target | Weight) and spec.default is None:
-        _refuse(missing, name, "the value is missing.")
+        refuse(missing, name, "the value is missing.")
     if isinstance(spec, Weight):
-        _refuse(values < 0, name, "the weight is negative.")
+        refuse(values < 0, name, "the weight is negative.")
     cast = tf.cast(values, spec.dtype)
     if spec.is_float:
-        _refuse(tf.math.is_inf(cast), name, f"a value doesn't fit {spec.dtype}.")
+        refuse(tf.math.is_inf(cast), name, f"a value doesn't fit {spec.dtype}.")
     elif cast.dtype != values.dtype:
         changed = tf.not_equal(tf.cast(cast, values.dtype), values)
         bad = changed if missing is None else changed & ~missing
-        _refuse(bad, name, f"a value doesn't fit {spec.dtype}.")
+        refuse(bad, name, f"a value doesn't fit {spec.dtype}.")
     if scaler is None:
         fill = encoder.fill.astype(spec.dtype)
         return cast if missing is None else tf.where(missing, fill, cast)
@@ -90,14 +95,14 @@ def _numbers(encoder: NumericEncoder, values: tf.Tensor, absent: tf.Tensor | Non
         return tf.cast(tf.sign(exact) * tf.math.log1p(tf.abs(exact)), spec.dtype)
     # A plain `/` by a constant is optimised into a multiplication, which rounds differently.
     scaled = tf.cast(tf.math.divide_no_nan(exact - scaler.center, scaler.spread), spec.dtype)
-    _refuse(tf.math.is_inf(scaled), name, f"once scaled, a value doesn't fit {spec.dtype}.")
+    refuse(tf.math.is_inf(scaled), name, f"once scaled, a value doesn't fit {spec.dtype}.")
     return scaled
 
 
-@_mirror.register
+@mirror.register
 def _categorical(encoder: CategoricalEncoder, name: str) -> Encode:
     spec, shape = encoder.spec, encoder.spec.shape or ()
-    lookup = _lookup(encoder.vocabulary, UNKNOWN)
+    lookup = lookup_in(encoder.vocabulary, UNKNOWN)
 
     def encode(fields: Fields) -> tf.Tensor:
         rows = _ragged(fields[name])
@@ -112,15 +117,15 @@ def _categorical(encoder: CategoricalEncoder, name: str) -> Encode:
     return encode
 
 
-@_mirror.register
+@mirror.register
 def _classes(encoder: ClassEncoder, name: str) -> Encode:
-    lookup = _lookup(encoder.vocabulary, -1)
+    lookup = lookup_in(encoder.vocabulary, -1)
 
     def encode(fields: Fields) -> tf.Tensor:
         rows = _ragged(fields[name])
         rows = rows.with_values(lookup(_keys(rows.values, name)))
         ids = rows.values if encoder.spec.several else _arrange(rows, (), -1, None, name)
-        _refuse(ids < 0, name, "the label is missing, or is not one of the classes.")
+        refuse(ids < 0, name, "the label is missing, or is not one of the classes.")
         if not encoder.spec.several:
             return ids
         places = tf.stack([rows.value_rowids(), tf.cast(ids, tf.int64)], 1)
@@ -130,12 +135,12 @@ def _classes(encoder: ClassEncoder, name: str) -> Encode:
     return encode
 
 
-@_mirror.register
+@mirror.register
 def _raw(encoder: RawEncoder, name: str) -> Encode:
     return lambda fields: _arrange(_ragged(fields[name]), encoder.shape, "", None, name)
 
 
-@_mirror.register
+@mirror.register
 def _sparse(encoder: SparseEncoder, name: str) -> Encode:
     spec = encoder.spec
 
@@ -144,13 +149,13 @@ def _sparse(encoder: SparseEncoder, name: str) -> Encode:
         indices = tf.cast(rows.values, tf.int64)
         fractional = tf.not_equal(tf.cast(indices, rows.dtype), rows.values)
         outside = fractional | (indices < 0) | (indices >= spec.size)
-        checks = [_refuse(outside, name, f"an index is not from 0 to {spec.size - 1}.")]
+        checks = [refuse(outside, name, f"an index is not from 0 to {spec.size - 1}.")]
         values = tf.ones_like(indices, tf.float64)
         if given:
             values = tf.cast(given[0].values, tf.float64)
             unequal = tf.not_equal(rows.row_splits, given[0].row_splits)
-            checks.append(_refuse(unequal, name, "there is not one value for each index."))
-            checks.append(_refuse(tf.math.is_inf(values), name, "a value doesn't fit float32."))
+            checks.append(refuse(unequal, name, "there is not one value for each index."))
+            checks.append(refuse(tf.math.is_inf(values), name, "a value doesn't fit float32."))
         shape = tf.stack([rows.nrows(), spec.size])
         with tf.control_dependencies(checks):  # So that ours is the error that the user sees.
             places = tf.stack([rows.value_rowids(), indices], 1)
@@ -165,12 +170,13 @@ def _sparse(encoder: SparseEncoder, name: str) -> Encode:
             return tf.scatter_nd(places, values, shape)
         lists = tf.RaggedTensor.from_value_rowids(values, places[:, 0], shape[0], validate=False)
         indices = tf.cast(places[:, 1], encoder.index_type)
-        return {"indices": _pad(lists.with_values(indices), None), "values": _pad(lists, None)}
+        return {"indices": pad(lists.with_values(indices), None), "values": pad(lists, None)}
 
     return encode
 
 
-def _refuse(bad: tf.Tensor, name: str, problem: str) -> tf.Operation:
+def refuse(bad: tf.Tensor, name: str, problem: str) -> tf.Operation:
+    """Fails the graph's run if any value is bad."""
     # TensorFlow would show double quotes escaped.
     return tf.debugging.Assert(~tf.reduce_any(bad), [f"feature `{name}`: {problem}"])
 
@@ -187,23 +193,42 @@ def _keys(values: tf.Tensor, name: str) -> tf.Tensor:
     """The text that values are compared by; empty where they are missing."""
     if values.dtype == tf.string:
         mended = tf.strings.unicode_transcode(values, "UTF-8", "UTF-8")
-        _refuse(tf.not_equal(mended, values), name, "a value is not UTF-8 text.")
+        refuse(tf.not_equal(mended, values), name, "a value is not UTF-8 text.")
         return values
     if values.dtype.is_integer:
         return tf.strings.as_string(values)
     missing, whole = tf.math.is_nan(values), tf.cast(values, tf.int64)
     fractional = tf.not_equal(tf.cast(whole, values.dtype), values) & ~missing
-    _refuse(fractional, name, "a streamed category must be text or a whole number.")
+    refuse(fractional, name, "a streamed category must be text or a whole number.")
     return tf.where(missing, "", tf.strings.as_string(whole))
 
 
-def _lookup(vocabulary: Vocabulary, unknown: int) -> Callable[[tf.Tensor], tf.Tensor]:
-    if not vocabulary.values:  # A table can't be empty.
-        return lambda keys: tf.fill(tf.shape(keys), unknown)
+def lookup_in(vocabulary: Vocabulary, unknown: int) -> Callable[[tf.Tensor], tf.Tensor]:
+    """`vocabulary.lookup`, for a tensor of strings."""
     ids = vocabulary.first_id + np.arange(len(vocabulary), dtype=np.int32)
+    return table_of(vocabulary.values, ids, unknown)
+
+
+def table_of(keys: Sequence[str], ids: Any, unknown: int) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Maps distinct strings to int32 ids."""
+    if not keys:  # A table can't be empty.
+        return lambda found: tf.fill(tf.shape(found), unknown)
     with tf.init_scope():
-        entries = tf.lookup.KeyValueTensorInitializer(vocabulary.values, ids)
-        return tf.lookup.StaticHashTable(entries, unknown).lookup
+        entries = tf.lookup.KeyValueTensorInitializer(keys, np.asarray(ids, np.int32))
+        table = tf.lookup.StaticHashTable(entries, unknown)
+    if (kept := _tables.get()) is not None:
+        kept.append(table)
+    return table.lookup
+
+
+@contextlib.contextmanager
+def collecting_tables() -> Iterator[list[Any]]:
+    """Lists the tables that the block builds. A SavedModel must be told of each."""
+    token = _tables.set(tables := list[Any]())
+    try:
+        yield tables
+    finally:
+        _tables.reset(token)
 
 
 def _items(field: tf.Tensor | tf.RaggedTensor, shape: Shape, name: str) -> tf.RaggedTensor:
@@ -213,7 +238,7 @@ def _items(field: tf.Tensor | tf.RaggedTensor, shape: Shape, name: str) -> tf.Ra
         return rows
     size = math.prod(item)
     problem = f"the length doesn't fit the shape {shape}."
-    with tf.control_dependencies([_refuse(rows.row_splits % size > 0, name, problem)]):
+    with tf.control_dependencies([refuse(rows.row_splits % size > 0, name, problem)]):
         splits = rows.row_splits // size
     # TensorFlow's graph optimiser merges reshapes and drops their control inputs. Slicing by
     # `splits` makes the reshape wait for our check, whose error names the feature.
@@ -225,12 +250,12 @@ def _arrange(
     rows: tf.RaggedTensor, shape: Shape, absent: Any, max_length: int | None, name: str
 ) -> tf.Tensor:
     if cells.is_ragged(shape):
-        return _pad(_items(rows, shape, name), max_length)
+        return pad(_items(rows, shape, name), max_length)
     size = math.prod(cells.fixed_axes(shape))
     return tf.reshape(rows.to_tensor(absent, shape=[None, size]), [-1, *shape])
 
 
-def _pad(rows: tf.RaggedTensor, max_length: int | None) -> tf.Tensor:
+def pad(rows: tf.RaggedTensor, max_length: int | None, filler: Any = None) -> tf.Tensor:
     """Pads to `max_length`, or else as `padded_width` says."""
     item = rows.values.shape[1:]
     width = max_length
@@ -239,5 +264,5 @@ def _pad(rows: tf.RaggedTensor, max_length: int | None) -> tf.Tensor:
         powers = tf.constant(1 << np.arange(62))
         rounded = tf.gather(powers, tf.searchsorted(powers, [longest])[0])
         width = tf.where(longest <= EXACT_WIDTHS, longest, rounded)
-    padded = rows.to_tensor(shape=tf.stack([rows.nrows(), width, *item]))
+    padded = rows.to_tensor(filler, shape=tf.stack([rows.nrows(), width, *item]))
     return tf.ensure_shape(padded, [None, max_length, *item])

@@ -15,6 +15,9 @@ from keras_datamodule.features.text import TextEncoder
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.types.ids import as_integers
 
+SUM_TOLERANCE = 0.02  # How far probabilities may be from adding up to 1. float16 is coarse.
+_FEW_ROWS = 256
+
 
 def id_frame(chunks: Spool, names: Sequence[str], untyped: Sequence[str]) -> pl.DataFrame:
     """The ids, in the types that a user's own frame of the source has, so that the two join."""
@@ -48,22 +51,25 @@ def decode_values(encoder: Encoder, values: Any) -> Any:
     return values
 
 
-def decode_output(label: Encoder | None, output: np.ndarray) -> dict[str, pl.Series]:
+def decode_output(
+    label: Encoder | None, output: np.ndarray, logits: bool | None = None
+) -> dict[str, pl.Series]:
     """The column `prediction` and, for a classifier, `probability`, that of the predicted class.
 
-    Outputs that aren't probabilities already are taken for logits. NaN scores give a null class.
+    `logits` is what `gives_logits` said. Where it is None, outputs that aren't probabilities
+    already are taken for logits. NaN scores give a null class.
     """
     output = np.asarray(output)
     scores = output.reshape(len(output), -1)
     if isinstance(label, ClassEncoder) and label.spec.several:
-        return _several_classes(label, _probabilities(label, scores))
+        return _several_classes(label, _probabilities(label, scores, logits))
     if isinstance(label, ClassEncoder) or (_has_class_ids(label) and scores.shape[1] > 1):
-        probabilities = _probabilities(label, scores)
-        best = pl.Series(probabilities.max(1)).fill_nan(None)
-        ids = pl.Series(probabilities.argmax(1)).set(best.is_null(), None)
-        if isinstance(label, ClassEncoder):
-            ids = pl.Series(label.class_names, dtype=pl.String).gather(ids)
-        return {"prediction": ids, "probability": best}
+        probabilities = _probabilities(label, scores, logits)
+        best, ids = pl.Series(probabilities.max(1), nan_to_null=True), probabilities.argmax(1)
+        classes = pl.Series(ids) if isinstance(label, TargetEncoder) else _names_of(label, ids)
+        if best.has_nulls():
+            classes = classes.set(best.is_null(), None)
+        return {"prediction": classes, "probability": best}
     if isinstance(label, TargetEncoder):
         if label.scaler and scores.shape[1] % label.spec.size:
             raise ValueError(
@@ -72,6 +78,12 @@ def decode_output(label: Encoder | None, output: np.ndarray) -> dict[str, pl.Ser
             )
         output = label.invert(output)
     return {"prediction": pl.Series(output.ravel() if scores.shape[1] == 1 else output)}
+
+
+def _names_of(label: Any, ids: np.ndarray) -> pl.Series:
+    if len(ids) <= _FEW_ROWS:  # Any query costs Polars more than a few rows cost Python.
+        return pl.Series([label.class_names[i] for i in ids], dtype=pl.String)
+    return pl.Series(label.class_names, dtype=pl.String).gather(ids)
 
 
 def decode_truth(label: Encoder | None, y: np.ndarray) -> pl.Series:
@@ -84,17 +96,22 @@ def decode_truth(label: Encoder | None, y: np.ndarray) -> pl.Series:
     return pl.Series(label.class_names, dtype=pl.String).gather(y)
 
 
-def class_probabilities(label: Encoder | None, output: np.ndarray) -> dict[str, pl.Series]:
+def class_probabilities(
+    label: Encoder | None, output: np.ndarray, logits: bool | None = None
+) -> dict[str, pl.Series]:
     """The columns `probability_CLASS`; none for a label of other numbers than class ids."""
     scores = np.reshape(output, (len(output), -1))
     if isinstance(label, TargetEncoder) and not (
         _has_class_ids(label) and (scores.shape[1] > 1 or label.num_classes == 2)
     ):
         return {}
-    probabilities = _probabilities(label, scores)
+    probabilities = _probabilities(label, scores, logits)
     names = getattr(label, "class_names", range(probabilities.shape[1]))
     pairs = zip(names, probabilities.T, strict=True)
-    return {f"probability_{name}": pl.Series(own).fill_nan(None) for name, own in pairs}
+    return {
+        f"probability_{name}": pl.Series(np.ascontiguousarray(own), nan_to_null=True)
+        for name, own in pairs
+    }
 
 
 def wrong_number_of_scores(label: Any, scores: int) -> ValueError:
@@ -110,7 +127,7 @@ def _has_class_ids(label: Encoder | None) -> bool:
     return is_scalar and bool(getattr(label, "num_classes", None))
 
 
-def _probabilities(label: Encoder | None, scores: np.ndarray) -> np.ndarray:
+def _probabilities(label: Encoder | None, scores: np.ndarray, logits: bool | None) -> np.ndarray:
     """`[rows, classes]`. A single score is that of the second of two classes."""
     scores = scores.astype(np.float32)
     is_several = isinstance(label, ClassEncoder) and label.spec.several
@@ -121,8 +138,8 @@ def _probabilities(label: Encoder | None, scores: np.ndarray) -> np.ndarray:
     ):
         raise wrong_number_of_scores(label, scores.shape[1])
     if is_binary and getattr(label, "num_classes", 2) == 2:
-        return np.hstack([1 - (second := each_by_itself(scores)), second])
-    return each_by_itself(scores) if is_several else _together(scores)
+        return np.hstack([1 - (second := each_by_itself(scores, logits)), second])
+    return each_by_itself(scores, logits) if is_several else _together(scores, logits)
 
 
 def _several_classes(label: ClassEncoder, probabilities: np.ndarray) -> dict[str, pl.Series]:
@@ -144,20 +161,22 @@ def likeliest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return probabilities.argmax(1), probabilities.max(1)
 
 
-def _together(scores: np.ndarray) -> np.ndarray:
+def _together(scores: np.ndarray, logits: bool | None = None) -> np.ndarray:
     """The softmax of logits. A row with NaN becomes all NaN, and changes no other row."""
     is_valid = ~np.isnan(scores).any(axis=1)
     valid = scores if is_valid.all() else scores[is_valid]
-    if (valid >= 0).all() and np.allclose(valid.sum(1), 1, atol=0.02):  # float16 is coarse.
+    if logits is None:
+        logits = not ((valid >= 0).all() and (np.abs(valid.sum(1) - 1) <= SUM_TOLERANCE).all())
+    if not logits:
         return scores if valid is scores else np.where(is_valid[:, None], scores, np.nan)
     with np.errstate(invalid="ignore"):
         powers = np.exp(scores - scores.max(1, keepdims=True))
         return powers / powers.sum(1, keepdims=True)
 
 
-def each_by_itself(scores: np.ndarray) -> np.ndarray:
-    """The sigmoid of logits. Scores that are all from 0 to 1, or NaN, stay as they are."""
-    if not ((scores < 0) | (scores > 1)).any():
+def each_by_itself(scores: np.ndarray, logits: bool | None = None) -> np.ndarray:
+    """The sigmoid of logits. Unless told, scores that are all from 0 to 1, or NaN, aren't any."""
+    if not (((scores < 0) | (scores > 1)).any() if logits is None else logits):
         return scores
     with np.errstate(invalid="ignore"):
         return np.exp(-np.logaddexp(0, -scores))

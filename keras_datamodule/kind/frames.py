@@ -39,7 +39,7 @@ def label_frame(
     ids: pl.DataFrame, outputs: Any, labels: Mapping[str, Encoder | None], y: Any, extras: Extras
 ) -> pl.DataFrame:
     """The frame for labels that have these encoders, with their truth unless `y` is None."""
-    truth = _truth_of(outputs, y, list(labels))
+    truth, logits = _truth_of(outputs, y, list(labels)), by_label(extras.logits, list(labels))
 
     def decode(name: str, output: np.ndarray) -> Columns:
         encoder = labels.get(name)
@@ -47,12 +47,14 @@ def label_frame(
             parts = _by_quantile(output, extras, "prediction").items()
             columns = {column: decode_output(encoder, part)["prediction"] for column, part in parts}
         else:
-            columns = decode_output(encoder, output)
+            columns = decode_output(encoder, output, logits.get(name))
         if name in truth:
             if "probability" in columns and output[0].size < getattr(encoder, "train_classes", 0):
                 raise wrong_number_of_scores(encoder, output[0].size)
             columns["truth"] = decode_truth(encoder, truth[name])
-        return columns | (class_probabilities(encoder, output) if extras.probabilities else {})
+        if extras.probabilities:
+            columns |= class_probabilities(encoder, output, logits.get(name))
+        return columns
 
     frame = prediction_frame(ids, outputs, list(labels), decode)
     has_none = not any("probability_" in name for name in frame.columns)
@@ -80,7 +82,8 @@ def plain_frame(ids: pl.DataFrame, outputs: Any, y: Any, extras: Extras) -> pl.D
         parts |= {f"{prefix}truth": truth[label]} if label in truth else {}
         columns |= {n: v[:, 0] if v.shape[1:] == (1,) else v for n, v in parts.items()}
         if extras.probabilities:
-            columns |= {prefix + n: v for n, v in class_probabilities(None, output).items()}
+            own = class_probabilities(None, output, by_label(extras.logits, labels).get(label))
+            columns |= {prefix + n: v for n, v in own.items()}
     return beside_ids(ids, columns)
 
 

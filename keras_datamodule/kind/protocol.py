@@ -11,9 +11,10 @@ from keras_datamodule.engine.plan.examples import Examples, Ids
 from keras_datamodule.engine.plan.split import HoldOut
 from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.kind.frames import in_output_order, plain_frame
+from keras_datamodule.kind.graph import ServingGraph
 from keras_datamodule.kind.job import Job
 from keras_datamodule.kind.report import Overview, Report
-from keras_datamodule.kind.request import Request
+from keras_datamodule.kind.request import Extras, Request
 from keras_datamodule.kind.tasks import Task, tasks_by_name
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.sources import Source, resolve
@@ -90,6 +91,13 @@ class Kind(abc.ABC, Generic[Loaded, State]):
         """The frame of `kdm.predict`. By default, `row`, the model's outputs and the truth."""
         y = in_output_order(model, request.labels()) if request.has_truth else None
         return plain_frame(request.ids(), request.outputs(model), y, request.extras)
+
+    def graph(self, model: Any, state: State, extras: Extras) -> ServingGraph:
+        """The same steps in TensorFlow ops, for `kdm.export`. By default there are none."""
+        raise ValueError(
+            f"The data of {type(self).__name__} can't be exported, as its steps aren't made of "
+            "TensorFlow ops. Serve the model with kdm.Predictor."
+        )
 
     def held_out(self, part: Part, state: State, split: str, examples: Examples) -> Examples:
         """What to predict for a split that has these examples, if they were cut for training."""

@@ -24,6 +24,7 @@ class Extras:
 
     Attributes:
         probabilities: Whether every class gets a column.
+        logits: Whether each of the model's outputs is logits, as `gives_logits` says.
         quantiles: What the last axis of the model's output stands for, if anything.
         metrics: The metrics that `kdm.evaluate` will compute, if it was told. A kind may skip
             costly columns that none of them needs.
@@ -34,6 +35,7 @@ class Extras:
     quantiles: tuple[float, ...] = ()
     metrics: tuple[str, ...] = ()
     top_k: int | None = None
+    logits: Any = None
 
     def quantile_columns(self, name: str) -> list[str]:
         """For "load": ["load_q10", "load_q50", "load_q90"]."""

@@ -21,6 +21,7 @@ from keras_datamodule.kind.lengths import Lengths
 from keras_datamodule.module import arguments, description, folds, inputs, saving, serialization
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.held import KEY, held_by
+from keras_datamodule.module.preprocess import Preprocessor
 from keras_datamodule.readers.files.sources import Mixture, check_source
 from keras_datamodule.readers.limits import Limits
 
@@ -226,6 +227,14 @@ class DataModule:
         """Reads, splits, learns and encodes, once. Every other member calls it when it must."""
         Core(self).prepare()
         return self
+
+    def preprocess(self, rows: Any) -> Any:
+        """The `x` of `predict_dataset` in NumPy, for a list of dicts, a dict of lists or a frame.
+
+        A string is always data: no file is opened or written.
+        """
+        preprocessor = Preprocessor(Core(self))
+        return preprocessor.x(preprocessor.encode(rows)[1])
 
     @assignable
     def splits(self) -> tuple[str, ...]:

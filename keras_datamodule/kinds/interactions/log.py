@@ -28,6 +28,8 @@ from keras_datamodule.readers.types.ids import id_types
 
 _KEYS_AT_ONCE = 1 << 20  # Each lookup among a million users takes half a second, however few keys.
 
+_TIMES_IN_MEMORY = 1 << 20
+
 
 @dataclass(frozen=True)
 class NumberedKeys:
@@ -109,9 +111,11 @@ def read_log(job: Job, columns: LogColumns, state: InteractionState | None) -> I
     if time:
         known = state.time_format if state else None
         time_format = TimeFormat.detect(table.chunks, time, job.reading.options, known)
-    # Times are needed only to sort and to store, so they wait in a file rather than in memory.
-    with tempfile.TemporaryFile(dir=job.reading.scratch) as file:
-        times, kept = np.asarray(np.memmap(file, np.int64, "w+", shape=table.chunks.rows)), 0
+    # Times are needed only to sort and to store, so many wait in a file rather than in memory.
+    times, kept = np.zeros(min(table.chunks.rows, _TIMES_IN_MEMORY), np.int64), 0
+    if table.chunks.rows > _TIMES_IN_MEMORY:
+        with tempfile.TemporaryFile(dir=job.reading.scratch) as file:
+            times = np.asarray(np.memmap(file, np.int64, "w+", shape=table.chunks.rows))
 
     def screen(chunk: Chunk) -> Chunk:
         nonlocal kept

@@ -132,7 +132,7 @@ def _screen(chunk: Chunk, rows: DocumentRows, labelled: bool, ledger: Ledger) ->
         chunk = Weight().screen(name, chunk, ledger)
     specs = layout.specs
     is_float32 = all(getattr(spec, "dtype", "float32") == "float32" for spec in specs.values())
-    if not (layout.format == "libsvm" and is_float32):  # Those, its reader has checked.
+    if not (layout.format == "libsvm" and rows.untyped and is_float32):  # Its reader checks those.
         chunk = feature_set.screen(specs, chunk, ledger)
     for name in (name for name, spec in specs.items() if isinstance(spec, Text)):
         ledger.count(f"documents with no {quote(name)}", chunk.frame[name].null_count())

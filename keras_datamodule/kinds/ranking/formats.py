@@ -14,6 +14,7 @@ from keras_datamodule.features.numeric import Numeric
 from keras_datamodule.features.raw import Raw
 from keras_datamodule.features.text import Text
 from keras_datamodule.kind import Job
+from keras_datamodule.kind.memory_job import MemoryJob
 from keras_datamodule.kinds.ranking import matrix
 from keras_datamodule.kinds.ranking.layout import (
     ID_NAMES,
@@ -79,7 +80,9 @@ def read(job: Job, layout: ListLayout, format: str | None) -> DocumentRows:
         layout = dataclasses.replace(layout, groups=(), time=())
     if format is None or not sources[0].files:
         format = reading.ledger.detected["format"] = detect(sources, reading, layout.format)
-    if layout.settled and (format == "libsvm") != (layout.format == "libsvm"):
+    # A request can't be a file, so for LibSVM it has the query and the feature as columns.
+    is_request = isinstance(job, MemoryJob)
+    if layout.settled and (format == "libsvm") != (layout.format == "libsvm") and not is_request:
         raise DataError(
             f'{sources[0]}: the format is "{format}", but train\'s is "{layout.format}". LibSVM '
             "numbers its features and the others name them, so give both in the same format."

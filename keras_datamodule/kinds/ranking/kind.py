@@ -12,11 +12,14 @@ from keras_datamodule.engine.plan.split import HoldOut
 from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.kind import Examples, Ids, Job, Json, Kind, Overview, Part, Request
 from keras_datamodule.kind.frames import in_output_order
+from keras_datamodule.kind.graph import ServingGraph
+from keras_datamodule.kind.request import Extras
 from keras_datamodule.kind.rows.holding_out import split_rows
 from keras_datamodule.kind.tasks import Task
 from keras_datamodule.kinds.ranking import formats, predictions, scoring, vocabulary
 from keras_datamodule.kinds.ranking.batches import ListOptions, ListStore
 from keras_datamodule.kinds.ranking.documents import Documents, gather_lists
+from keras_datamodule.kinds.ranking.graph import ranking_graph
 from keras_datamodule.kinds.ranking.layout import ListLayout
 from keras_datamodule.kinds.ranking.reports import RankingReport
 from keras_datamodule.readers import libsvm
@@ -99,6 +102,10 @@ class RankingKind(Kind[Documents, ListStore]):
             names = in_output_order(model, dict.fromkeys(state.layout.labels))
             scores = dict(zip(names, scores, strict=True))
         return predictions.ranked(request, scores, state.layout.labels)
+
+    def graph(self, model: Any, state: ListStore, extras: Extras) -> ServingGraph:
+        widths = filter(None, scoring.declared_widths(model, state))
+        return ranking_graph(model, state, max(widths, default=None))
 
     def held_out(self, part: Part, state: ListStore, split: str, examples: Examples) -> Examples:
         return state.examples(part, "predict", examples.ids, self.lists)  # These lists are whole.

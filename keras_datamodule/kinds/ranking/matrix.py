@@ -1,6 +1,7 @@
 """Builds the documents' feature matrix from LibSVM's pairs or a table's columns, and scales it."""
 
 import dataclasses
+import io
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -25,6 +26,7 @@ from keras_datamodule.readers.types.columns import numbers
 UNSEEN = "values left out, at indices beyond those of train"
 
 _BLOCK_CELLS = 2 << 20
+_MEMORY_BYTES = 16 << 20
 _USE_SPARSE = 'features={"features": kdm.Sparse(size)}'
 
 
@@ -148,13 +150,21 @@ def scale_per_query(
     if not scaled:
         return chunks
     borders = np.cumsum([spec.size for spec in scaled.values()])
-    with tempfile.TemporaryFile(dir=reading.scratch) as file:
-        # On disk, because the documents of a list may lie anywhere in a large source. The file is
-        # written before it is mapped, so that a full disk is an error and not a bus fault.
+    size = 8 * chunks.rows * int(borders[-1])
+    with (
+        io.BytesIO()
+        if size <= _MEMORY_BYTES
+        else tempfile.TemporaryFile(dir=reading.scratch) as file
+    ):
+        # The documents of a list may lie anywhere in a large source, so that goes to disk. The file
+        # is written before it is mapped, so that a full disk is an error and not a bus fault.
         for chunk in chunks.select(list(scaled)):
             file.write(np.hstack([_filled(chunk, *item) for item in scaled.items()]).data)
         file.flush()
-        matrix = np.memmap(file, np.float64, "r+", shape=(chunks.rows, borders[-1]))
+        if isinstance(file, io.BytesIO):
+            matrix = np.frombuffer(bytearray(file.getvalue())).reshape(chunks.rows, -1)
+        else:
+            matrix = np.memmap(file, np.float64, "r+", shape=(chunks.rows, borders[-1]))
         blocks = lists.offsets[:-1] * borders[-1] // _BLOCK_CELLS
         for ids in np.split(np.arange(len(lists)), np.flatnonzero(np.diff(blocks)) + 1):
             block = lists.take(ids)

@@ -21,7 +21,7 @@ def scores_of(model: Any, request: Request, store: ListStore, size: int | None) 
     """
     examples, lengths = request.examples, request.part[LISTS].lengths
     ids, longest = as_array(examples.ids), examples.widths[LIST_AXIS]
-    declared = _declared_widths(model, store)
+    declared = declared_widths(model, store)
     if declared == {None}:  # Widths are powers of two, since JAX and XLA compile each one.
         widths, widest = padded_width(lengths.clip(min=EXACT_WIDTHS)).clip(max=longest), longest
         examples = replace(examples, row_widths={LIST_AXIS: widths})
@@ -48,7 +48,7 @@ def scores_of(model: Any, request: Request, store: ListStore, size: int | None) 
     return keras.tree.map_structure(lambda *pieces: np.concatenate(pieces), *found)
 
 
-def _declared_widths(model: Any, store: ListStore) -> set[int | None]:
+def declared_widths(model: Any, store: ListStore) -> set[int | None]:
     """The list lengths of a model's inputs; None is any. A subclassed model declares none."""
     inputs = getattr(model, "input", None)
     if isinstance(inputs, dict):

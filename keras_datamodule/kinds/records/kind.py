@@ -4,7 +4,7 @@ import functools
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,9 +14,12 @@ from keras_datamodule.features.categorical import Categorical
 from keras_datamodule.features.inference import infer_specs
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.kind import Batch, Examples, Ids, Job, Json, Overview, Part, Selection
+from keras_datamodule.kind.graph import ServingGraph
+from keras_datamodule.kind.request import Extras
 from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Screen, Wanted
 from keras_datamodule.kind.rows.roles import Roles
 from keras_datamodule.kinds.records import reading
+from keras_datamodule.kinds.records.graph import record_graph
 from keras_datamodule.kinds.records.reports import RecordReport
 from keras_datamodule.kinds.records.state import RecordState
 from keras_datamodule.readers.chunk import Chunk
@@ -124,6 +127,9 @@ class RecordKind(RowKind[RecordState]):
         widest = {name: int(widths.max()) for name, widths in by_row.items()}
         notes = state.matrix.losses(part, as_array(units)) if state.matrix else {}
         return Examples(units, gather, widest, row_widths=by_row if labelled else {}, notes=notes)
+
+    def graph(self, model: Any, state: RecordState, extras: Extras) -> ServingGraph:
+        return record_graph(model, state, extras)
 
     def report(self, overview: Overview, state: RecordState) -> RecordReport:
         return RecordReport(overview, state)

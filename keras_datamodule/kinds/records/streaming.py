@@ -24,10 +24,13 @@ from keras_datamodule.engine.tfdata.feed import Tail
 from keras_datamodule.errors import DataError
 from keras_datamodule.features.labels import cover_classes
 from keras_datamodule.features.predictions import id_frame
-from keras_datamodule.kind import Batch, HoldOut, Overview
+from keras_datamodule.kind import Batch, HoldOut, Job, Overview
 from keras_datamodule.kind.frames import in_output_order, label_frame
+from keras_datamodule.kind.graph import ServingGraph
 from keras_datamodule.kind.job import no_examples
+from keras_datamodule.kind.memory_job import MemoryJob
 from keras_datamodule.kind.request import Extras, checked_outputs, count_rows, row_numbers
+from keras_datamodule.kind.rows.kind import LoadedRows
 from keras_datamodule.kinds.records import stream_parsers
 from keras_datamodule.kinds.records.kind import RecordKind, SampleJob
 from keras_datamodule.kinds.records.reading import are_records
@@ -63,6 +66,20 @@ class StreamedRecordKind(RecordKind, Streaming):
         predict = sources.get("predict")
         is_table = predict and self.options.reads_examples and not are_records(predict)
         return None if is_table else Streamed(self, recipe, sources, learnt)
+
+    def load(self, job: Job, state: RecordState | None) -> LoadedRows:
+        if isinstance(job, MemoryJob) and not self.options.reads_examples:
+            raise ValueError(
+                "`reader` and `parse_fn` need files to predict from. Take kdm.predict."
+            )
+        return super().load(job, state)
+
+    def graph(self, model: Any, state: RecordState, extras: Extras) -> ServingGraph:
+        if not self.options.reads_examples:
+            raise ValueError(
+                "`reader` and `parse_fn` can't be exported: they read files, not rows."
+            )
+        return super().graph(model, state, extras)
 
     def obstacle_to_seeking(self) -> str | None:
         return "A tf.data service keeps no order" if self.options.service else None

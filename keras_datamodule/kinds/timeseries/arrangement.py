@@ -6,6 +6,8 @@ import numpy as np
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.kind import Job
+from keras_datamodule.kind.memory_job import MemoryJob
+from keras_datamodule.kinds.timeseries.request_times import plain_times
 from keras_datamodule.kinds.timeseries.roles import SeriesRoles
 from keras_datamodule.kinds.timeseries.settings import Settings
 from keras_datamodule.kinds.timeseries.splits import series_ends
@@ -45,7 +47,8 @@ def arrange(
         table, roles, job, replace(settings, freq=1) if is_counted else settings, learnt
     )
     timeline = arranger.arrange(table)
-    _report(table, roles, timeline, job.reading.ledger)
+    if not arranger.is_request:  # Nobody reads a request's ledger.
+        _report(table, roles, timeline, job.reading.ledger)
     # Faults have been counted, so any further pass keeps quiet about them.
     again = replace(
         arranger, frequency=timeline.frequency, ledger=Ledger(job.reading.ledger.skip_faults)
@@ -87,9 +90,14 @@ def arrange(
 def _arranger(
     table: Table, roles: SeriesRoles, job: Job, settings: Settings, learnt: SeriesState | None
 ) -> Arranger:
-    format = TimeFormat(numbers="number")
+    format, times, is_request = TimeFormat(numbers="number"), None, isinstance(job, MemoryJob)
+    if is_request and learnt and len(roles.time) == 1:
+        format, times = plain_times(table.chunks.column(roles.time[0]), learnt.format) or (
+            format,
+            None,
+        )
     header = table.header if isinstance(table, LengthenedTable) else None
-    if roles.time:
+    if roles.time and times is None:
         options, known = job.reading.options, learnt.format if learnt else None
         if isinstance(settings.freq, int | float) and not options.time_format:
             options = replace(options, time_format="number")  # Whatever they look like.
@@ -103,6 +111,8 @@ def _arranger(
         settings.duplicates,
         settings.end if job.split == "train" else None,
         job.reading.ledger,
+        is_request=is_request,
+        times=times,
     )
     if header and not learnt:  # Where many cells are empty, the others would show a longer step.
         steps = replace(arranger, series=(), end=None, ledger=Ledger()).arrange(header)

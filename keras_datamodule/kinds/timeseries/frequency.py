@@ -34,8 +34,8 @@ _ALIASES = {
     for alias in (name, f"{name}s", f"{name}ly", *aliases.split())
 }
 _HOUR = 3600 * SECOND
-_JITTER = 0.05  # A time may miss its step by this share of a step: clocks drift, decimals round.
-_NEAR_STEPS = 8  # After a longer gap, times may shift: hourly at :00, then hourly at :20.
+JITTER = 0.05  # A time may miss its step by this share of a step: clocks drift, decimals round.
+NEAR_STEPS = 8  # After a longer gap, times may shift: hourly at :00, then hourly at :20.
 _MONDAY = 4 * DAY  # 1970 began on a Thursday.
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -87,7 +87,7 @@ class Frequency:
         jumps = (distance + self.size // 2) // self.size
         error = np.abs(distance - jumps * self.size)
         if self.unit == "fixed":
-            between = (error > _JITTER * self.size) & (jumps <= _NEAR_STEPS)
+            between = (error > JITTER * self.size) & (jumps <= NEAR_STEPS)
         else:
             between = error > 0
         return jumps, between | (distinct & (jumps <= 0))
@@ -264,7 +264,7 @@ def _infer(before: Times, after: Times, format: TimeFormat) -> tuple[Unit, int]:
         # Every 4 weeks or 30 days is close to monthly, but drifts through the month.
         if months.any() and (_misses(distances, size) or same_day or _month_anchor(wall)[0]):
             return "month", _usual_step(months[months > 0])
-    if np.is_busday(_dates(wall)).all() and abs(size - DAY) <= _JITTER * DAY:
+    if np.is_busday(_dates(wall)).all() and abs(size - DAY) <= JITTER * DAY:
         weeks = [(times.wall - _MONDAY) // (7 * DAY) for times in (before, after)]
         weekends = distances[weeks[1] - weeks[0] == 1]
         if len(weekends) > 1 or (weekends < 3.5 * DAY).any():  # A lone long gap may be chance.
@@ -283,7 +283,7 @@ def _usual_step(distances: np.ndarray) -> int:
     if 2 * counts.max() > len(distances):
         return commonest
     middle = np.quantile(distances, 0.4, method="lower")
-    return round(distances[np.abs(distances - middle) <= 2 * _JITTER * middle].mean())
+    return round(distances[np.abs(distances - middle) <= 2 * JITTER * middle].mean())
 
 
 def _rounded(size: int) -> int:

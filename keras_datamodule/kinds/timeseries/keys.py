@@ -1,5 +1,6 @@
 """Which series there are, and which one each row belongs to."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -18,6 +19,7 @@ from keras_datamodule.readers.types.ids import as_integers
 
 # These stand beside the user's columns. The NUL keeps the names from clashing.
 _SOURCE, _FIRST, _CODE = "\0source", "\0first", "\0code"
+_FEW_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,32 @@ class Keys:
             codes[starts[0] : stop] = np.repeat(by_run.to_numpy(), np.diff(starts, append=stop))
         return cls(keys[order].rename(dict(places))), codes
 
+    @classmethod
+    def of_few(cls, table: Table, columns: Sequence[str]) -> tuple[Self, np.ndarray] | None:
+        """`read` without its joins, which cost milliseconds however few the rows. None if unfit."""
+        cells = [table.chunks.column(name) for name in columns]
+        if table.chunks.rows > _FEW_ROWS or any(
+            own.has_nulls()
+            or own.dtype not in (pl.String, pl.Int64)
+            or table.types[own.name] == "id"
+            for own in cells
+        ):
+            return None
+        rows = list(zip(*(own.to_list() for own in cells), strict=True)) or [()] * table.chunks.rows
+        firsts = {key: row for row, key in reversed(list(enumerate(rows)))}
+        numbers = {key: number for number, key in enumerate(sorted(firsts))}
+        frame = pl.DataFrame(
+            [
+                pl.Series(_SOURCE, [0] * len(numbers), pl.Int32),
+                *(
+                    pl.Series(c.name, [key[i] for key in numbers], c.dtype)
+                    for i, c in enumerate(cells)
+                ),
+                pl.Series(_FIRST, [firsts[key] for key in numbers], pl.Int64),
+            ]
+        )
+        return cls(frame), np.array([numbers[key] for key in rows], np.int32)
+
     def __len__(self) -> int:
         return self.frame.height
 
@@ -78,11 +106,11 @@ class Keys:
 
     def input_order(self) -> np.ndarray:
         """The series in the order in which the source first names them."""
-        return self.frame[_FIRST].arg_sort().to_numpy().astype(np.int64)
+        return np.argsort(self.frame[_FIRST].to_numpy())
 
     def filter(self, keep: np.ndarray) -> "Keys":
         """The series where `keep` is true."""
-        return Keys(self.frame.filter(keep))
+        return self if keep.all() else Keys(self.frame.filter(keep))
 
     def name(self, series: int) -> str:
         """A series' key, quoted for a message; empty if there is no `series` column."""
@@ -94,21 +122,28 @@ class Keys:
 
     def state(self) -> dict[str, list[str]]:
         """The keys as JSON, for `find_in`."""
-        return {name: self._spelled(name).to_list() for name in self.columns}
+        return {name: self._spelled(name) for name in self.columns}
 
-    def _spelled(self, column: str) -> pl.Series:
-        return keys_of(self.frame[column].alias("")).fill_null("")
+    def _spelled(self, column: str) -> list[str]:
+        values = self.frame[column]
+        values = values if values.dtype == pl.String else keys_of(values.alias(""))
+        return [key or "" for key in values.to_list()]
 
     def find_in(self, known: Mapping[str, list[str]], count: int) -> np.ndarray:
         """Each series' index among the `count` in `known`; -1 if it is absent or there twice."""
-        if not known:
-            return np.full(len(self), 0 if count == 1 else -1)
-        places = _places(list(known))
-        others = pl.DataFrame([pl.Series(at, known[n], pl.String) for at, n in places.items()])
-        mine = pl.DataFrame({at: self._spelled(name) for at, name in places.items()})
-        once = others.with_row_index(_CODE).unique(list(places), keep="none")
-        joined = mine.join(once, list(places), "left", maintain_order="left")
-        return joined[_CODE].cast(pl.Int64).fill_null(-1).to_numpy()
+        return self.look_up(index_of(known, count))
+
+    def look_up(self, known: Mapping[tuple[str, ...], int]) -> np.ndarray:
+        """`find_in`, given what `index_of` made of those series."""
+        keys = list(zip(*self.state().values(), strict=True)) or [()] * len(self)
+        return np.array([known.get(key, -1) for key in keys], np.int64)
+
+
+def index_of(known: Mapping[str, list[str]], count: int) -> dict[tuple[str, ...], int]:
+    """The index of each of `count` series by its key. A key that a mixture has twice has none."""
+    keys = list(zip(*known.values(), strict=True)) or [()] * count
+    counts = Counter(keys)
+    return {key: index for index, key in enumerate(keys) if counts[key] == 1}
 
 
 def _places(columns: Sequence[str]) -> dict[str, str]:

@@ -22,8 +22,11 @@ from keras_datamodule.kind import (
     Request,
     Task,
 )
+from keras_datamodule.kind.graph import ServingGraph
+from keras_datamodule.kind.request import Extras
 from keras_datamodule.kinds.timeseries import forecast, held_out, wide
 from keras_datamodule.kinds.timeseries.examples import split_examples
+from keras_datamodule.kinds.timeseries.graph import ForecastGraph
 from keras_datamodule.kinds.timeseries.panel import BatchForm, Panel
 from keras_datamodule.kinds.timeseries.preparation import Preparation
 from keras_datamodule.kinds.timeseries.reports import SeriesReport
@@ -146,6 +149,9 @@ class ForecastKind(SeriesKind):
 
     def tasks(self, frame: pl.DataFrame, request: Request, state: SeriesState) -> Sequence[Task]:
         return held_out.forecast_tasks(Panel(request.part, state, self.form), frame, request)
+
+    def graph(self, model: Any, state: SeriesState, extras: Extras) -> ServingGraph:
+        return ForecastGraph(model, state, self.settings, self.form, extras).graph()
 
     def report(self, overview: Overview, state: SeriesState) -> Report:
         return SeriesReport(overview, state, self.form)

@@ -20,7 +20,7 @@ from keras_datamodule.kinds.timeseries.window_scaling import WindowScale, standa
 from keras_datamodule.kinds.timeseries.windows import Intervals, Shape
 from keras_datamodule.readers.dates.times import TimeFormat, Times
 
-_LONGEST_FILL = 1000  # Windows that lie wholly in a gap of more steps than this are left out.
+LONGEST_FILL = 1000  # Windows that lie wholly in a gap of more steps than this are left out.
 _BLOCK_CELLS = 1 << 20
 _DECIMALS = 7
 
@@ -117,7 +117,7 @@ class Panel:
     def in_long_gaps(self) -> Intervals:
         """The windows that lie wholly in a gap too long to fill."""
         gaps = self.grid.gaps()
-        long = gaps.stops - gaps.starts > _LONGEST_FILL
+        long = gaps.stops - gaps.starts > LONGEST_FILL
         return Intervals(gaps.starts[long], gaps.stops[long]).holding(self.layout.shape.span)
 
     def excluded(self) -> Intervals:

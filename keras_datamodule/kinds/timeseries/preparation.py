@@ -174,14 +174,14 @@ class Preparation:
         if not (overall and learnt.by_series):
             return overall
         count = len(learnt.by_series.center)
-        is_same = count == len(timeline.keys) and timeline.keys.state() == learnt.keys
-        if self._job.split == "train" and is_same:  # Even if a mixture has a key twice.
+        is_train = self._job.split == "train" and count == len(timeline.keys)
+        if is_train and timeline.keys.state() == learnt.keys:  # Even if a mixture has a key twice.
             self._job.reading.ledger.count(
                 "series wholly held out, scaled as all training series together",
                 (self.bounds[:, 0] == self.bounds[:, 1]).sum(),
             )
             return learnt.by_series
-        places = timeline.keys.find_in(learnt.keys, count)
+        places = timeline.keys.look_up(learnt.places)
         fallback, how = overall, "as all training series together"
         if self._job.split == "predict" and (places < 0).any():
             # All of its history is in the past of the forecast, so this can leak nothing.

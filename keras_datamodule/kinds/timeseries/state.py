@@ -1,6 +1,7 @@
 """Everything that is learnt from train, and its stored form."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,6 +13,7 @@ from keras_datamodule.features.scalers import Scaler
 from keras_datamodule.features.vocabulary import Vocabulary
 from keras_datamodule.kinds.timeseries.calendar import channel_names
 from keras_datamodule.kinds.timeseries.frequency import Frequency
+from keras_datamodule.kinds.timeseries.keys import index_of
 from keras_datamodule.kinds.timeseries.roles import SeriesRoles
 from keras_datamodule.kinds.timeseries.scaling import Scaling, of_series
 from keras_datamodule.readers.dates.times import TimeFormat
@@ -43,6 +45,11 @@ class SeriesState:
     by_series: Scaler | None
     keys: Mapping[str, list[str]]
     label: FeatureSet | None = None
+
+    @functools.cached_property
+    def places(self) -> dict[tuple[str, ...], int]:
+        """The row of `by_series` for each key."""
+        return index_of(self.keys, len(self.by_series.center) if self.by_series else 0)
 
     def channels(self, lags: Sequence[int] = ()) -> dict[str, list[str]]:
         """What lies along the last axis of each part of a batch."""

@@ -103,6 +103,8 @@ class Arranger:
         frequency: What was learnt from train, if anything yet.
         end: The `end` argument, where it applies.
         keeps_later: Whether a series that begins before `end` keeps all of its rows.
+        is_request: Whether the rows are those of `preprocess`, which counts nothing.
+        times: Those of the rows, if they have been read already.
     """
 
     time: Sequence[str]
@@ -114,12 +116,15 @@ class Arranger:
     end: Any
     ledger: Ledger
     keeps_later: bool = False
+    is_request: bool = False
+    times: Times | None = None
 
     def arrange(self, table: Table) -> Timeline:
         """Sorts the rows, finds their step, and resolves duplicates."""
         chunks = table.chunks
-        keys, codes = Keys.read(table, self.series, self.ledger)
-        times = self._read_times(chunks, codes)
+        few = Keys.of_few(table, self.series) if self.is_request else None
+        keys, codes = few or Keys.read(table, self.series, self.ledger)
+        times = self.times or self._read_times(chunks, codes)
         index_type = np.int32 if len(codes) < 2**31 else np.int64
         rows = TimedRows(np.arange(len(codes), dtype=index_type), codes, times)
         del codes, times

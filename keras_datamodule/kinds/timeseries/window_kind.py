@@ -15,7 +15,10 @@ from keras_datamodule.features.labels import ClassEncoder
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.kind import Examples, HoldOut, Ids, Job, Json, Overview, Part, Report, Request
 from keras_datamodule.kind.frames import beside_ids, by_label, label_frame
+from keras_datamodule.kind.graph import ServingGraph
+from keras_datamodule.kind.request import Extras
 from keras_datamodule.kinds.timeseries import wide
+from keras_datamodule.kinds.timeseries.graph import WindowGraph
 from keras_datamodule.kinds.timeseries.kind import SeriesKind
 from keras_datamodule.kinds.timeseries.panel import Panel
 from keras_datamodule.kinds.timeseries.preparation import Preparation
@@ -128,6 +131,9 @@ class WindowKind(SeriesKind):
     def class_names(self, state: SeriesState) -> Mapping[str | None, Sequence[str]]:
         encoder = state.label and state.label.encoders[str(self.label)]
         return {None: encoder.class_names} if isinstance(encoder, ClassEncoder) else {}
+
+    def graph(self, model: Any, state: SeriesState, extras: Extras) -> ServingGraph:
+        return WindowGraph(model, state, self.settings, self.form, extras).graph()
 
     def report(self, overview: Overview, state: SeriesState) -> Report:
         return WindowReport(overview, state, self.form, self.by_majority)

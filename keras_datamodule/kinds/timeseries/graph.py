@@ -1,0 +1,206 @@
+"""Forecasts and windows in TensorFlow ops, for `kdm.export`."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_datamodule.errors import quote
+from keras_datamodule.features.graph import Fields
+from keras_datamodule.features.graph_scalers import inverted
+from keras_datamodule.kind.frames import by_label
+from keras_datamodule.kind.graph import (
+    ServingGraph,
+    Tensors,
+    check_quantiles,
+    label_columns,
+    refuse_rows,
+)
+from keras_datamodule.kind.request import Extras
+from keras_datamodule.kinds.timeseries import graph_sample
+from keras_datamodule.kinds.timeseries.forecast import as_forecasts
+from keras_datamodule.kinds.timeseries.graph_clock import Moments
+from keras_datamodule.kinds.timeseries.graph_dates import calendar_channels, place_in
+from keras_datamodule.kinds.timeseries.graph_panel import GraphPanel, PanelMaker
+from keras_datamodule.kinds.timeseries.panel import LONGEST_FILL, BatchForm
+from keras_datamodule.kinds.timeseries.settings import Settings
+from keras_datamodule.kinds.timeseries.state import SeriesState
+
+
+class _SeriesGraph:
+    """What the two graphs share. A subclass has `encode`, `decode` and `rows`."""
+
+    rows: str
+    encode: Any
+    decode: Any
+
+    def __init__(
+        self, model: Any, state: SeriesState, settings: Settings, form: BatchForm, extras: Extras
+    ) -> None:
+        self.model, self.state, self.settings = model, state, settings
+        self.form, self.extras, self.roles = form, extras, state.roles
+        if len(time := state.roles.time) > 1:
+            raise ValueError(
+                f"A `time` of several columns ({', '.join(map(quote, time))}) can't be exported. "
+                "Join them into one before training, or serve it with kdm.Predictor."
+            )
+        self.panel_of = PanelMaker(state, settings)
+        self.clock = self.panel_of.clock
+        is_number = self.clock.takes_numbers and self.clock.name not in state.vocabularies
+        if time and time[0] in state.roles.dynamic and not is_number:
+            raise ValueError(
+                f"{quote(time[0])} is both the `time` and a channel, which can't be exported. Take "
+                "`calendar` instead, or serve it with kdm.Predictor."
+            )
+
+    def graph(self) -> ServingGraph:
+        """The graph for `kdm.export`."""
+        state, settings = self.state, self.settings
+        return ServingGraph(
+            graph_sample.series_inputs(state, settings, self.form.shape, self.clock),
+            self.encode,
+            self.decode,
+            self.rows,
+            functools.partial(graph_sample.as_source, state=state, settings=settings),
+        )
+
+    def times_at(self, panel: GraphPanel, rows: tf.Tensor, beyond: tf.Tensor) -> Moments:
+        """The times of the steps that lie so far beyond these rows."""
+        return self.clock.advance(panel.times.take(rows), beyond)
+
+    def places(self, fields: Fields, origins: tf.Tensor, times: Moments) -> Tensors:
+        """The columns that say which series and time each row of the outputs is for."""
+        columns = {name: tf.gather(fields[name], origins) for name in self.roles.series}
+        name = self.clock.name
+        is_taken = name in (*self.roles.series, *self.roles.targets)
+        return columns | {f"_{name}" if is_taken else name: self.clock.spell(times)}
+
+
+class ForecastGraph(_SeriesGraph):
+    """The latest window of each series."""
+
+    rows = "One for each series, in the order of the request, and each step of its forecast."
+
+    def encode(self, fields: Fields) -> tuple[Any, Any]:
+        form, shape, targets = self.form, self.form.shape, len(self.roles.targets)
+        panel, known = self.panel_of(fields), targets + len(self.roles.past)
+        window = panel.ends[:, None] + np.arange(-shape.window, 0)
+        horizon = panel.ends[:, None] + shape.lead + np.arange(shape.horizon)
+        rows, beyond = panel.locate(tf.concat([window, horizon], axis=1))
+        self._check(panel, beyond[:, shape.window :])
+
+        values, times = tf.gather(panel.values, rows), self.times_at(panel, rows, beyond)
+        past = values[:, : shape.window, :known]
+        lagged = [
+            tf.gather(panel.values[:, :targets], panel.locate(window - lag)[0]) for lag in form.lags
+        ]
+        own, scale = past[..., :targets], None
+        if form.per_window:
+            own, *scale = _standardized(own)
+            lagged = [(one - scale[0]) / scale[1] for one in lagged]
+        x = {"past": tf.concat([own, past[..., targets:], *lagged], axis=2)}
+        future = [values[..., known:]] if self.roles.future else []
+        if self.state.calendar:
+            future.append(calendar_channels(times.wall, self.state.calendar))
+        if future:
+            x["future"] = tf.concat(future, axis=2)
+        if panel.static is not None:
+            x["static"] = panel.static
+        ahead = Moments(*(tf.reshape(part[:, shape.window :], [-1]) for part in times))
+        places = self.places(fields, tf.repeat(panel.origins, shape.horizon), ahead)
+        return x if len(x) > 1 or form.as_dict else x["past"], (panel, scale, places)
+
+    def _check(self, panel: GraphPanel, beyond: tf.Tensor) -> None:
+        if not self.roles.future:
+            return
+        problem = "no row of this series has a target, so there is nothing to forecast from."
+        refuse_rows(panel.ends == panel.firsts, self.roles.targets[0], problem, panel.origins)
+        needed = self.form.shape.lead + self.form.shape.horizon
+        is_short = panel.lasts + 1 - panel.ends < needed
+        if not self.form.weighted:  # Only missing="fill" lets a step borrow another's values.
+            is_short |= tf.reduce_any(beyond != 0, 1)
+        problem = f"this series needs rows for {needed} step(s) after its last target."
+        refuse_rows(is_short, self.roles.future[0], problem, panel.origins)
+
+    def decode(self, outputs: Any, found: Any) -> Tensors:
+        (panel, scale, places), names = found, self.roles.targets
+        output, *others = by_label(outputs, ()).values()
+        # Arranging the numbers of the places shows where each value goes.
+        sizes = output.shape[1:]
+        numbered = np.arange(sizes.num_elements()).reshape(1, *sizes)
+        order = as_forecasts([numbered] * (1 + len(others)), self.form.shape.horizon, len(names))[0]
+        count = order.shape[1]
+        check_quantiles([count], self.extras)
+        flat = tf.cast(tf.reshape(output, [-1, order.size]), tf.float64)
+        values = tf.gather(flat, order.reshape(-1, len(names)), axis=1)
+        if scale:
+            values = values * tf.cast(scale[1], tf.float64) + tf.cast(scale[0], tf.float64)
+        if scaler := self.state.dynamic.scaler:
+            own = () if panel.center is None else (panel.center, panel.spread)
+            own = tuple(part[..., : len(names)] for part in own)
+            values = inverted(scaler.select(slice(len(names))), values, *own)
+        values = tf.reshape(values, [-1, count, len(names)])
+        for index, name in enumerate(names):
+            plain = [name] if count == 1 else [f"{name}_{k}" for k in range(count)]
+            for k, column in enumerate(self.extras.quantile_columns(name) or plain):
+                places = places | {column: values[:, k, index]}
+        return places
+
+
+class WindowGraph(_SeriesGraph):
+    """Every window of each series."""
+
+    rows = "One for each window, series by series, with the time of its last step."
+
+    def encode(self, fields: Fields) -> tuple[Any, Any]:
+        panel, shape = self.panel_of(fields), self.form.shape
+        last_starts = panel.ends - shape.window
+        problem = f"no series has the {shape.window} steps of a window."
+        refuse_rows(~tf.reduce_any(last_starts >= panel.firsts)[None], self.roles.past[0], problem)
+        starts = self._starts(panel, last_starts)
+        series = place_in(panel.firsts, starts)
+        steps = starts[:, None] + np.arange(shape.window)
+        rows = place_in(panel.positions, steps)
+        x = tf.gather(panel.values, rows)
+        x = _standardized(x)[0] if self.form.per_window else x
+        beyond = steps[:, -1] - tf.gather(panel.positions, rows[:, -1])
+        times = self.times_at(panel, rows[:, -1], beyond)
+        return x, (x, self.places(fields, tf.gather(panel.origins, series), times))
+
+    def _starts(self, panel: GraphPanel, last_starts: tf.Tensor) -> tf.Tensor:
+        """Leaves out the windows that lie wholly in a long gap, without ever listing them."""
+        window, stride = self.form.shape.window, self.form.shape.stride
+        # Each row owns the windows that start from it up to the next row.
+        positions = panel.positions
+        series = place_in(panel.firsts, positions)
+        nexts = tf.concat([positions[1:], positions[-1:] + 1], 0)
+        is_long = nexts - positions - 1 > LONGEST_FILL
+        middle = tf.where(is_long, tf.maximum(nexts - window + 1, positions + 1), positions + 1)
+        lows = tf.stack([positions, middle], 1)
+        highs = tf.minimum(
+            tf.stack([positions + 1, nexts], 1), tf.gather(last_starts + 1, series)[:, None]
+        )
+        lows += (tf.gather(panel.firsts, series)[:, None] - lows) % stride
+        bounds = (tf.reshape(own, [-1]) for own in (lows, tf.maximum(highs, lows)))
+        return tf.ragged.range(*bounds, np.int64(stride)).values
+
+    def decode(self, outputs: Any, found: Any) -> Tensors:
+        x, places = found
+        if self.state.label:
+            return places | label_columns(
+                self.model, outputs, self.state.label.encoders, self.extras
+            )
+        [output] = by_label(outputs, ()).values()
+        errors = tf.reshape(tf.cast(output, tf.float32), tf.shape(x)) - x
+        return places | {"error": tf.reduce_mean(tf.cast(errors, tf.float64) ** 2, [1, 2])}
+
+
+def _standardized(inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """`window_scaling.standardize`: the scaled inputs, and `[windows, 1, targets]` of its scale."""
+    changes = inputs - inputs[:, -1:]
+    mean = tf.reduce_mean(changes, 1, keepdims=True)
+    squares = tf.cast(changes - mean, tf.float64) ** 2
+    spread = tf.cast(tf.sqrt(tf.reduce_mean(squares, 1, keepdims=True)), tf.float32)
+    spread = tf.where(spread == 0, 1.0, spread)
+    return (changes - mean) / spread, inputs[:, -1:] + mean, spread
