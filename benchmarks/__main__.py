@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-FILES = ("timeseries", "records", "ranking", "interactions", "text", "tables", "engine")
+FILES = ("timeseries", "records", "ranking", "interactions", "text", "tables", "engine", "serving")
 PARTS = ("speed", "fits", "scale", "memory")
 
 

@@ -29,6 +29,8 @@ from .module.base import DataModule as DataModule
 from .module.loading import load as load
 from .readers.files.sources import Mixture as Mixture
 from .readers.limits import Limits as Limits
+from .serving.export import export as export
+from .serving.predictor import Predictor as Predictor
 from .training import metrics as metrics
 from .training.fit import fit as fit
 from .training.profiling import DataProfiler as DataProfiler

@@ -99,7 +99,10 @@ def _lowercase(texts: tf.Tensor) -> tf.Tensor:
     lowered = points.with_values(tf.where(is_upper, tf.gather(lower, places), points.values))
     # TensorFlow's own lower-casing settles the "Σ". It would end a text at a NUL.
     pieces = tf.strings.split(tf.strings.unicode_encode(lowered, "UTF-8"), "\0")
-    return tf.strings.reduce_join(tf.strings.lower(pieces, "utf-8"), 1, separator="\0")
+    ended = pieces.with_values(tf.strings.lower(pieces.values, "utf-8") + "\0")
+    joined = tf.strings.reduce_join(ended, 1)  # Its `separator` can't be a NUL either.
+    lengths = tf.maximum(tf.strings.length(joined) - 1, 0)
+    return tf.strings.substr(joined, tf.zeros_like(lengths), lengths)
 
 
 @functools.cache

@@ -18,6 +18,8 @@ from keras_datamodule.features.spec import Spec
 from keras_datamodule.features.text import Text, texts_of
 from keras_datamodule.features.tokenizer import Markers, Tokenizer
 from keras_datamodule.kind import Batch, Examples, Ids, Job, Json, Overview, Part, Selection
+from keras_datamodule.kind.graph import ServingGraph
+from keras_datamodule.kind.request import Extras
 from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Wanted
 from keras_datamodule.kind.rows.roles import Roles
 from keras_datamodule.kinds.text.admission import admit
@@ -29,6 +31,7 @@ from keras_datamodule.kinds.text.fields import (
     start_and_end,
     stored_name,
 )
+from keras_datamodule.kinds.text.graph import text_graph
 from keras_datamodule.kinds.text.kind import TextKind
 from keras_datamodule.kinds.text.noise import Noise
 from keras_datamodule.kinds.text.reading import (
@@ -286,6 +289,11 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         if state.x.specs:
             x |= state.x.gather(part, rows, widths)
         return state.with_labels(x, part, rows, None) if labelled else Batch(x)
+
+    def graph(self, model: Any, state: TextRowState, extras: Extras) -> ServingGraph:
+        if type(self) is not TextRowKind:  # Those predict texts or tags, which takes Python.
+            return super().graph(model, state, extras)
+        return text_graph(model, state, extras, self.pads_to_max_length)
 
     def report(self, overview: Overview, state: TextRowState) -> TextRowReport:
         return TextRowReport(overview, state, self.recipes)
