@@ -1,4 +1,4 @@
-"""The data layer for Keras: time series, ranking, text and records, from files to `model.fit`."""
+"""The data layer for Keras: from files to `model.fit`, held-out scores and a served model."""
 
 import importlib
 import sys
@@ -6,7 +6,7 @@ from typing import Any
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The public names are in __init__.pyi. Each is imported on first use, so that `--help` needn't
 # wait for TensorFlow.

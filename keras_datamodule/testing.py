@@ -48,7 +48,7 @@ def check_datamodule(
             as repeats within an overridden hook, and as leaks between splits.
 
     Example:
-        >>> kdm.testing.check_datamodule(Houses("sample.csv", eval_size=0.2, batch_size=8))
+        >>> kdm.testing.check_datamodule(data)
     """
     whole = Core(data).sharded(Shard())
     dataset = whole.dataset("train")

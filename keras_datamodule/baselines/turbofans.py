@@ -37,7 +37,7 @@ class TurbofanDataModule(WindowDataModule):
     Args:
         train: The file of engines that ran until they failed.
         most_life: Caps the label, since wear doesn't show until late in an engine's life.
-        **options: Those of `WindowDataModule`.
+        **options: The shared arguments.
     """
 
     def __init__(self, train: Any = None, *, most_life: int = 125, **options: Any) -> None:

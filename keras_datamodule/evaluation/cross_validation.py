@@ -60,8 +60,9 @@ def cross_validate(
             `callbacks`, and its own folder in `checkpoint_dir`.
 
     Example:
-        >>> result = kdm.cross_validate(build, data, folds=5, metrics="accuracy", epochs=20)
-        >>> result.scores["accuracy"].mean()
+        >>> result = kdm.cross_validate(build, data, folds=2, metrics="accuracy", verbose=0)
+        >>> result.scores.columns
+        ['fold', 'accuracy']
     """
     scoring = Scoring.of(metrics, by, probabilities, quantiles)
     if isinstance(build, keras.Model) or not callable(build):

@@ -48,7 +48,8 @@ def evaluate(
         quantiles: As for `kdm.predict`. Point metrics then score the median.
 
     Example:
-        >>> kdm.evaluate(model, data, metrics=["mae", "mase@7"], by="store")
+        >>> kdm.evaluate(model, data, metrics=["accuracy", "auc"], by="island").columns
+        ['island', 'accuracy', 'auc']
     """
     core, scoring = core_of(data), Scoring.of(metrics, by, probabilities, quantiles)
     return scoring.run(model, core, split or default_split(core))[1]

@@ -54,7 +54,9 @@ def predict(
         model: The trained model.
         data: The module it was trained on, or one from `kdm.load`.
         source: What to predict. By default, that of `data.predict_dataset()`.
-        split: Instead of a source: "train", "eval" or "test". The frame then has the `truth` too.
+        split: Instead of a source: "train", "eval" or "test". Each example comes once, in order,
+            without noise or shards. The frame gains `truth`, or `NAME_truth` for each of several
+            labels.
         probabilities: Whether to add a column `probability_CLASS` for each class.
         quantiles: What the last axis of the output holds. [0.1, 0.9] gives columns that end in
             `_q10` and `_q90`.
@@ -62,8 +64,9 @@ def predict(
             the user has seen. Without `split`, the default is 10.
 
     Example:
-        >>> kdm.predict(model, data, "new.csv").write_parquet("predictions.parquet")
-        >>> kdm.predict(model, data, split="test").filter(pl.col("prediction") != pl.col("truth"))
+        >>> kdm.predict(model, data, "birds.csv").write_parquet("predictions.parquet")
+        >>> kdm.predict(model, data, split="eval").columns
+        ['island', 'row', 'prediction', 'probability', 'truth']
     """
     core, extras = core_of(data), extras_of(probabilities, quantiles)
     extras = with_top_k(extras, core, top_k)

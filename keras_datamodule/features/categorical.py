@@ -33,14 +33,17 @@ class Categorical(Spec):
     vocabulary's values follow from 2. Values are compared as text: `7`, `7.0` and `"7"` are one.
 
     Args:
-        vocabulary: The values, or a file with one on each line. By default they are learnt from
-            train, commonest first.
-        hash_buckets: Hash instead, into ids below this number. Id 0 still means missing.
+        vocabulary: The values, or a UTF-8 file with one on each line. By default they are learnt
+            from train, commonest first.
+        hash_buckets: Hash instead, into ids from 1 to `hash_buckets - 1`, as
+            `keras.layers.Hashing(hash_buckets, mask_value="")` does strings. The ids are the same
+            in every process and release.
         shape: `()`, a vector's `(3,)` or a list's `(None,)`. By default, as the data has it.
         default: The value that stands in for a missing one. Without it a missing value gets id
             0, but a TFRecord that lacks the feature is an error, unless the default is `""`.
         max_length: For a list: cut and pad to exactly this length.
-        min_count: A learnt vocabulary leaves out values that train has less often.
+        min_count: A learnt vocabulary leaves out values that train has less often. That also trains
+            id 1.
         vocab_size: The most ids of a learnt vocabulary, the two reserved ones included.
 
     Example:

@@ -31,10 +31,12 @@ class Numeric(Spec):
     Args:
         shape: `()` for one number, `(128,)` for a vector, `(None,)` for a list of any length,
             which is padded with 0. Flat values are folded into a shape of several axes.
-        dtype: The type in the batch. A value that it can't hold is an error.
+        dtype: The type in the batch: "float16", "float32", "float64", "int8" to "int64", "uint8",
+            or "bool", which also reads "true" and "false". An infinity, an overflow or 3.5 as an
+            integer is an error.
         default: What a missing value becomes, before scaling: a number, one for each place of a
-            vector, or `"mean"`. Without it, a missing value becomes the training mean too, but
-            a TFRecord that lacks the feature is an error.
+            vector, or `"mean"`. Without it, a missing value becomes the training mean too, but a
+            TFRecord that lacks the feature is an error. `float("nan")` lets NaN through.
         scale: `"standard"`, `"minmax"`, `"robust"` or `"log1p"` (signed), fitted on train for
             each place of a vector.
         max_length: For a list: cut and pad to exactly this length.

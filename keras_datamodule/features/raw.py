@@ -27,7 +27,7 @@ class Raw(Spec):
         shape: `()`, a vector's `(3,)` or a list's `(None,)`. By default, as the data has it.
 
     Example:
-        >>> kdm.RecordDataModule("images-*.tfrecord", features={"jpeg": kdm.Raw()}, label="class")
+        >>> features = {"jpeg": kdm.Raw()}
     """
 
     shape: Shape | None = None

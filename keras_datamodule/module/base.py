@@ -52,29 +52,38 @@ class DataModule:
         eval: The source of `eval_dataset()`.
         test: The source of `test_dataset()`.
         predict: The source of `predict_dataset()`.
-        eval_size: Holds eval out of `train`: a fraction (a float below 1) or a count (an int).
+        eval_size: Holds eval out of `train`: a fraction (a float below 1, rounded to the nearest
+            count and at least 1) or a count (an int).
         test_size: Likewise, for test.
         split_seed: Decides who is held out, and who is in `max_examples` and `file_keep_rate`.
+            `seed` never does.
         batch_size: The global batch, over all shards.
         eval_batch_size: That of eval, test and predict, if it differs.
-        drop_remainder: Whether training leaves out an epoch's last, short batch.
-        shuffle: Whether each epoch has a new order.
+        drop_remainder: Whether training leaves out an epoch's last, short batch. That gives a
+            static batch size.
+        shuffle: Whether each epoch has a new global order. Eval, test and predict never shuffle.
         shuffle_block: For a store larger than memory: shuffles blocks of this many neighbours, and
-            then the examples of 64 blocks at a time, so that the disk is read in long runs.
-        seed: The same seed gives the same batches in any process.
+            then the examples of 64 blocks at a time, so that the disk is read in long runs. Make a
+            block about a megabyte.
+        seed: The same seed gives the same batches in any process and release.
         num_shards: The number of processes that divide each global batch.
         shard_index: This process's slice.
         keep_rate: Trains on this share of the examples, drawn anew each epoch.
-        file_keep_rate: Reads only this share of the training files.
-        max_examples: Trains on a fixed subset of this size.
+        file_keep_rate: Reads only this share of the training files, and at least one.
+        max_examples: Trains on a fixed random subset of this size. Scalers and vocabularies still
+            see all of train.
         batch_shift: Starts each training batch this many examples after the last, so they overlap.
         transforms: Functions from `kdm.Batch` to `kdm.Batch`, in TensorFlow ops, for every split.
-        augment: Functions of `(batch, seed)`, for training only. The seed is a stateless one.
-        class_weight: "balanced", or weights by class, folded into the training sample weights.
-        cache_dir: Keeps the prepared data across runs.
-        on_error: "skip" drops bad records, counts them and warns once.
-        limits: A `kdm.Limits`, to accept larger input.
-        prefetch: Batches to keep ready. Chosen automatically unless given.
+            Each may be given as "package.module:function".
+        augment: Functions of `(batch, seed)`, after the transforms, for training only. The seed is
+            a stateless one, and depends on `seed` and the step.
+        class_weight: "balanced"; weights by class id or name; or those by label. They multiply the
+            training sample weights. Eval and test keep theirs.
+        cache_dir: A local folder that keeps the prepared data across runs.
+        on_error: "skip" drops bad records, counts them and warns once. Prediction never skips.
+        limits: A `kdm.Limits`, or a dict of its arguments, to accept larger input.
+        prefetch: Batches to keep ready. By default, up to 24 MB of them from a store, and at least
+            two. With `transforms` or `augment`, or from a stream, tf.data tunes it.
         num_parallel_calls: Threads for `transforms` and `augment`. Autotuned unless given.
         batch_tokens: For ragged rows, replaces the batch size with a bound on rows times width.
         bucket_width: Batches lengths from 1 to this together, then up to twice this, and so on.
@@ -89,8 +98,10 @@ class DataModule:
         ...     def read(self, path):
         ...         rows = np.loadtxt(path, "float32", delimiter=",", ndmin=2)
         ...         yield {"x": rows[:, :8], "y": rows[:, 8]}
-        >>> data = Houses("houses-*.csv", eval_size=0.1, batch_size=256)
-        >>> model.fit(data.train_dataset(), validation_data=data.eval_dataset(), shuffle=False)
+        >>> np.savetxt("houses.csv", np.ones((100, 9)), delimiter=",")
+        >>> data = Houses("houses.csv", eval_size=0.1, batch_size=16)
+        >>> data.num_examples("train"), data.steps_per_epoch
+        (90, 6)
     """
 
     version: ClassVar[int | str] = 1

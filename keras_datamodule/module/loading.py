@@ -30,8 +30,8 @@ def load(
         custom_objects: Your classes and functions, by name.
 
     Example:
-        >>> data = kdm.load("run/datamodule")
-        >>> kdm.predict(model, data, "new.csv")
+        >>> data.save("preprocessing")
+        >>> predictions = kdm.predict(model, kdm.load("preprocessing"), "birds.csv")
     """
     file = os.path.join(paths.saved_folder(path), FILE)
     saved = _read(file)

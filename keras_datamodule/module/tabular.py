@@ -10,6 +10,8 @@ from keras_datamodule.module.arguments import ModuleOptions
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.held import held_by
+from keras_datamodule.module.help import WholeSignature, spell_out
+from keras_datamodule.module.watching import is_ours
 from keras_datamodule.readers.files.sources import resolve
 from keras_datamodule.readers.reading import TableOptions
 
@@ -33,18 +35,32 @@ class TableModule(DataModule):
 
     Args:
         train: As for `DataModule`.
-        separator: What stands between cells, such as "," or "::". r"\\s+" is any run of blanks.
+        separator: What stands between cells, such as "," or "::". It is no pattern, except that
+            r"\\s+" is any run of spaces and tabs. This and the table options below are detected
+            unless they are given.
         decimal: "." or ",". The other one, a space or an apostrophe may group digits.
         encoding: Any text encoding that Python knows.
         header: Whether a row names the columns, or the number of lines above that row. For a header
-            of several lines, such as names above units, their positions from 0: `[0, 1]`.
-        na_values: More spellings of a missing value.
-        time_format: A `strftime` pattern.
+            of several lines, such as names above units, their positions from 0: `[0, 1]`. Without a
+            header, columns are `column_0`, `column_1` and so on.
+        na_values: More spellings of a missing value. A number, such as -999, also matches "-999.0".
+            With `[]`, "NA" is a value in a column of strings.
+        time_format: A `strftime` pattern. Or what numbers mean: "number", "year", "excel",
+            "epoch_s", "epoch_ms", "epoch_us" or "epoch_ns".
         timezone: The zone of times that carry no offset.
-        skip_footer: The number of lines to leave out at the end of each file.
+        skip_footer: The number of lines to leave out at the end of each file, not counting blank
+            ones. 0 says that there is no footer.
         sheet: The name of a workbook's sheet, or its position from 0.
-        **options: Those of `DataModule`.
+        **options: The shared arguments, except `batch_tokens`, `bucket_width` and
+            `bucket_boundaries`.
     """
+
+    __signature__ = WholeSignature()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if is_ours(cls):
+            spell_out(cls)
 
     def __init__(
         self,
@@ -90,3 +106,6 @@ class TableModule(DataModule):
                 resolve("path", path), reading, learnt and learnt.state
             ):
                 yield chunk.frame
+
+
+spell_out(TableModule)

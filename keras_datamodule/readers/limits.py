@@ -15,13 +15,15 @@ class Limits:
     """Bounds on input, well above real use. Pass `limits=kdm.Limits(...)` to move one.
 
     Args:
-        line_bytes: The longest line of a text file, or row of a table.
+        line_bytes: The longest line of a text file, row of a table with its quoted line breaks, or
+            item of a JSON array.
         record_bytes: The longest TFRecord record.
         columns: The most columns of a table, or features of a record.
         nesting: The deepest nesting of a JSON value.
-        expansion: How many times its own size a compressed file may unpack to. The first 64 MB
-            are always allowed.
-        dense_bytes: The largest dense matrix to build from sparse input.
+        expansion: How many times its own size a compressed file or a workbook may unpack to. In
+            Parquet and Arrow files, a number in use counts as two bytes and a string as its length.
+            The first 64 MiB are always allowed.
+        dense_bytes: The largest dense matrix to build from sparse input, or grid of a sheet.
     """
 
     line_bytes: int = 64 << 20

@@ -39,15 +39,18 @@ def fit(
         model: A compiled model.
         data: The module.
         epochs: The epochs of the whole run, those already done included.
-        checkpoint_dir: Where to save the run: at each epoch's end, and on Ctrl-C or SIGTERM.
+        checkpoint_dir: Where to save the run: at each epoch's end, and on Ctrl-C or SIGTERM once
+            the step is over. A second signal acts at once. The last three checkpoints are kept.
         checkpoint_every: Also saves after every so many steps.
-        **fit_kwargs: For `model.fit`, such as `callbacks` and `verbose`.
+        **fit_kwargs: For `model.fit`, such as `callbacks` and `verbose`. `validation_data` replaces
+            the eval split.
 
     Returns:
         The `History` of the whole run.
 
     Example:
-        >>> kdm.fit(model, data, epochs=10, checkpoint_dir="run", checkpoint_every=500)
+        >>> kdm.fit(model, data, epochs=2, checkpoint_dir="checkpoints", verbose=0).epoch
+        [0, 1]
     """
     if not isinstance(data, DataModule):
         raise TypeError(checks.expected("data", "the DataModule itself", type(data)))

@@ -75,6 +75,7 @@ class TokenAccuracy(_TokenMean):
             that ends a row is then padding. None counts every place.
 
     Example:
+        >>> loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         >>> model.compile("adam", loss, weighted_metrics=[kdm.metrics.TokenAccuracy()])
     """
 
@@ -99,6 +100,7 @@ class Perplexity(_TokenMean):
         pad_id: As in `TokenAccuracy`.
 
     Example:
+        >>> loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         >>> model.compile("adam", loss, weighted_metrics=[kdm.metrics.Perplexity()])
     """
 

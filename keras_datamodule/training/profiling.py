@@ -37,7 +37,9 @@ class DataProfiler(keras.callbacks.Callback):
             `keras.callbacks.TensorBoard`, which writes whatever is in the logs.
 
     Example:
-        >>> kdm.fit(model, data, epochs=3, callbacks=[kdm.DataProfiler("logs")])
+        >>> history = kdm.fit(model, data, epochs=1, callbacks=[kdm.DataProfiler()], verbose=0)
+        >>> "data_wait_share" in history.history
+        True
     """
 
     def __init__(self, log_dir: str | os.PathLike[str] | None = None) -> None:

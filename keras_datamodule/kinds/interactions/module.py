@@ -36,8 +36,9 @@ class InteractionDataModule(TableModule):
     Args:
         train: The log: any table, with a row for each interaction.
         user: The column of users.
-        item: The column of items.
-        time: The column of times. Without it, and among equal times, rows are in file order.
+        item: The column of items. Users and items are compared as text, so `7` and `"7"` are one.
+        time: The column of dates, times or numbers. Without it, and among equal times, rows are in
+            file order.
         history: How many of the user's latest items an example has.
         negatives: How many items that the user never touched are drawn for an example, anew in
             each epoch.
@@ -46,21 +47,22 @@ class InteractionDataModule(TableModule):
         negative_sampling: "uniform", or "popularity": in proportion to `item_counts`.
         split_by: With "last", `eval_size` and `test_size` count each user's last interactions, and
             a user with too few stays in train. With "time" they are the latest of all rows.
-        items: A table of the catalogue, with a row for each item.
+        items: A table of the catalogue, with a row for each item. It is read with the log's
+            `separator`, `header` and other options.
         items_key: Its column of items, if that isn't named as `item` is.
         user_features: Columns of the log: names, or a dict from name to spec. Each is a key of `x`.
+            An example gets those of its own row.
         item_features: Columns of `items`, by default all of them; without `items`, of each item's
             first row in the log. `x` gains `history_NAME` and `candidate_NAME`.
         weight: The column of sample weights.
-        **options: Those of `DataModule`, and how to read tables.
+        **options: The shared arguments, except `class_weight`.
 
     Example:
-        >>> data = kdm.InteractionDataModule(
-        ...     "clicks.csv", user="user", item="item", time="at", negatives=50, test_size=1
-        ... )
-        >>> kdm.fit(model, data, epochs=5)
-        >>> kdm.evaluate(model, data, metrics="hit@10")
-        >>> kdm.predict(model, data, top_k=10)
+        >>> log = {"user": ["ann", "ann", "ann", "bob"], "item": ["tea", "cup", "pot", "tea"]}
+        >>> data = kdm.InteractionDataModule(log, user="user", item="item", history=2, test_size=1)
+        >>> x, y = next(data.test_dataset().as_numpy_iterator())
+        >>> data.item_names[x["history"][0]].to_list(), data.item_names[y].to_list()
+        (['tea', 'cup'], ['pot'])
     """
 
     def __init__(

@@ -30,39 +30,46 @@ class RankingDataModule(TableModule):
     Args:
         train: The training source.
         query: The column of query ids. By default "query_id", "qid" or, in a table, "query".
-        label: The column of relevance labels, or several, which make `y` a dict. By default
-            "label" or "relevance".
+        label: The column of relevance labels, 0 or more; or several, which make `y` a dict. By
+            default "label" or "relevance". Where there is none, a batch is `x` alone.
         weight: The column of query weights.
         document_weight: The column of document weights, such as inverse propensities of clicks.
             They are multiplied by the query's `weight`, if there is one.
-        group: Queries that agree in this column, or these columns, are held out together.
-        split_by_time: A column of dates, times or numbers. The latest queries are held out.
-        id: The column of document ids, which `kdm.predict` returns. By default "doc_id", "docid"
-            or "document_id", if there is one.
-        features: The document features: names, or a dict from name to spec. By default every
-            column with no other role. For LibSVM, `kdm.Sparse(size)` keeps it sparse.
-        context: The features of the query, such as its text, its user or a task id.
+        group: Queries that agree in this column, or these columns, are held out together. It has
+            one value for each query, such as its user.
+        split_by_time: A column of dates, times or numbers. The latest queries are held out. A query
+            goes by its latest document.
+        id: The column of document ids, which `kdm.predict` returns. By default "doc_id", "docid" or
+            "document_id", if there is one. It is not a feature.
+        features: The document features: names, or a dict from name to spec. By default every column
+            with no other role. A spec alone stands for `{"features": spec}`: for LibSVM,
+            `kdm.Sparse(size)` keeps the data sparse and `kdm.Numeric((width,))` sets the width.
+        context: The features of the query, such as its text, its user or a task id. In records that
+            are read without specs, the query's fields by default.
         shared_vocabulary: True learns one vocabulary for all texts, so that a word has the same id
             in a query and in a document. Or the names of the texts, or categories, that share one.
+            Their specs must agree, apart from `max_length` and `shape`.
         scale: "standard", "minmax", "robust" or "log1p" (signed), fitted on train; or "per_query",
-            which standardises within each list. For float features with no `scale` of their own.
-        list_size: Cuts or pads training lists to this length.
+            which standardises each document feature within its whole list. For dense float features
+            with no `scale` of their own; sparse values stay as they are.
+        list_size: Cuts or pads training lists to this length. The loss of documents is reported.
         list_sampling: Which documents a longer list keeps: "random", anew each epoch, or "first".
         eval_list_size: Cuts eval and test lists to their first so many documents, or pads them.
-        drop_irrelevant: Whether training leaves out the queries with no label above 0.
+        drop_irrelevant: Whether training leaves out the queries with no label above 0. They are
+            counted.
         bucket_width: Batches lists of about one length together, in buckets this wide.
         bucket_boundaries: Or in buckets that end at these lengths.
         format: "libsvm", "table", "elwc", "sequence_example", "example_in_example" or "detext".
             Detected by content unless given.
         zero_based: Whether LibSVM indices start at 0. By default, they do if train uses index 0.
-        **options: Those of `DataModule`, and how to read tables.
+        **options: The shared arguments, except `class_weight`.
 
     Example:
-        >>> data = kdm.RankingDataModule("train.txt", eval_size=0.1, list_size=50, scale="log1p")
-        >>> inputs = data.keras_inputs()
-        >>> model = keras.Model(inputs, keras.layers.Dense(1)(inputs["features"])[..., 0])
-        >>> model.compile("adam", keras_rs.losses.PairwiseLogisticLoss())
-        >>> kdm.fit(model, data, epochs=10)
+        >>> table = {"query": ["tea", "tea", "cup"], "bm25": [2.1, 0.3, 1.7], "label": [1, 0, 2]}
+        >>> data = kdm.RankingDataModule(table, shuffle=False)
+        >>> x, y = next(data.train_dataset().as_numpy_iterator())
+        >>> x["features"].shape, y.tolist()
+        ((2, 2, 1), [[1.0, 0.0], [2.0, -1.0]])
     """
 
     def __init__(

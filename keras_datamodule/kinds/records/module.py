@@ -28,26 +28,32 @@ class RecordDataModule(TableModule):
         train: TFRecord files of `tf.train.Example`; CSV, TSV, Parquet, JSON Lines or xlsx files; a
             frame; a dict of arrays or line files; a finite `tf.data.Dataset`; or a `kdm.Mixture`.
         features: Names, or a dict from name to a spec (`kdm.Numeric`, `kdm.Categorical`,
-            `kdm.Text`, `kdm.Sparse`, `kdm.Raw`, one of `tf.io`'s, or None to infer it). By
-            default, every column that has no other role. It may hold a label's spec too.
+            `kdm.Text`, `kdm.Sparse`, `kdm.Raw`, one of `tf.io`'s, or None to infer it). By default,
+            every column that has no other role. It may hold the specs of the labels and the weight,
+            which are never in `x`.
         label: A column, or a list of them for a dict `y`. Text becomes class ids; numbers stay.
-        weight: The column of sample weights.
-        id: The column, or columns, that `kdm.predict` returns beside each prediction.
+        weight: The column of sample weights, none negative. `class_weight` multiplies them.
+        id: The column, or columns, that `kdm.predict` returns beside each prediction. It is no
+            feature, unless `features` names it; nor are `group` and `split_by_time`.
         group: Rows that agree in this column, or these columns, are held out together.
         split_by_time: A column of dates, times or numbers. The latest rows are held out.
         stratify: Whether `eval_size` and `test_size` take each class in proportion. By default
             they do for a label of text, unless there is a `group`.
-        scale: "standard", "minmax", "robust" or "log1p", for the numeric features that have no
-            scale of their own.
-        as_matrix: Makes `x` one float32 matrix, with categories one-hot, for a `Sequential`.
+        scale: "standard", "minmax", "robust" or "log1p", for inferred numbers and for float specs
+            with no scale of their own. Never for a label.
+        as_matrix: Makes `x` one float32 `[B, F]`, for a `Sequential`: the features in order, with
+            categories one-hot.
         streaming: Reads TFRecord files anew in every epoch, in TensorFlow ops, instead of storing
-            them. `eval_size` and `test_size` then count files. The arguments below need it.
+            them. `eval_size` and `test_size` then count files. The arguments from here to `service`
+            need it.
         shuffle_files: Whether each epoch takes the files in a new order. By default, as `shuffle`.
         shuffle_records: Whether records pass through a shuffle buffer. By default, as `shuffle`.
-        shuffle_buffer: Its size in records. By default 10,000, or as many as make 64 MB.
-        interleave: Whether training reads from 8 files in turn, or from how many. By default it
-            does if both files and records are shuffled.
-        reader_threads: How many of those files are read at once. It never changes the order.
+        shuffle_buffer: The records that are held back, to mix with as many new ones. By default
+            10,000, or as many as make 64 MB.
+        interleave: Whether training reads from 8 files in turn (2 on a service's worker), or from
+            how many. By default it does if both files and records are shuffled.
+        reader_threads: How many of those files are read at once; by default one for each core. It
+            never changes the order.
         parse_fn: Replaces the parser: from a batch of serialised records to `x`, `(x, y)` or
             `(x, y, sample_weight)`, or to a dict that `label` and `weight` are taken from.
         reader: Replaces the TFRecord reader: from a file's name to a dataset of its records.
@@ -57,13 +63,14 @@ class RecordDataModule(TableModule):
         sample_bytes: How much of train to learn from, if not 128 MB. A split no larger than this
             is also counted and checked while preparing.
         service: The address of a tf.data service, whose workers then read for training.
-        **options: Those of `DataModule`, and the table options such as `separator`.
+        **options: The shared arguments.
 
     Example:
-        >>> data = kdm.RecordDataModule(
-        ...     "penguins.csv", label="species", eval_size=0.2, scale="standard", as_matrix=True
-        ... )
-        >>> model = keras.Sequential([data.keras_inputs(), keras.layers.Dense(data.num_classes)])
+        >>> plants = {"size": [1.0, 9.0], "soil": ["clay", "sand"], "kind": ["shrub", "tree"]}
+        >>> data = kdm.RecordDataModule(plants, label="kind", scale="minmax", shuffle=False)
+        >>> x, y = next(data.train_dataset().as_numpy_iterator())
+        >>> x["size"].tolist(), x["soil"].tolist(), y.tolist()
+        ([0.0, 1.0], [2, 3], [0, 1])
     """
 
     def __init__(

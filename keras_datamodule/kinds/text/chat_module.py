@@ -40,15 +40,15 @@ class ChatDataModule(RowModule):
             model that takes neither, such as KerasHub's GPT-2.
         max_new_tokens: The longest answer that `kdm.predict` generates. By default it may fill
             the row.
-        **options: `tokenizer`, `truncate`, `weight`, `id`, `group` and the rest of `RowModule`'s,
-            `TextModule`'s and `DataModule`'s, except for `features`, the markers and the noise.
+        **options: The shared arguments, except `features`, `add_markers`, `max_length`,
+            `word_dropout`, `word_replacement` and `word_shuffle`.
 
     Example:
-        >>> data = kdm.ChatDataModule(
-        ...     "chats.jsonl",
-        ...     sequence_length=1024,
-        ...     tokenizer="hf://HuggingFaceTB/SmolLM2-135M-Instruct",
-        ... )
+        >>> chat = [{"role": "user", "content": "2 + 2?"}, {"role": "assistant", "content": "Four"}]
+        >>> data = kdm.ChatDataModule({"messages": [chat]}, sequence_length=32)
+        >>> x, y, weights = next(data.train_dataset().as_numpy_iterator())
+        >>> data.decode(y[0][weights[0] > 0])
+        'Four'
     """
 
     def __init__(

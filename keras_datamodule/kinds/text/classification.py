@@ -25,13 +25,14 @@ class TextDataModule(RowModule):
             `max_length`, the longer is cut first.
         segment_ids: Whether `x` has that key, which BERT needs. By default, it has with a `pair`.
         label: The column to predict. With None, a batch is `x` alone.
-        **options: `tokenizer`, `vocab_size`, `max_length`, `batch_tokens`, `weight`, `id` and the
-            rest of `RowModule`'s, `TextModule`'s and `DataModule`'s.
+        **options: The shared arguments.
 
     Example:
-        >>> data = kdm.TextDataModule("reviews.csv", label="sentiment", eval_size=0.1)
-        >>> model.fit(data.train_dataset(), validation_data=data.eval_dataset(), shuffle=False)
-        >>> kdm.predict(model, data, {"text": ["What a film!"]})
+        >>> reviews = {"text": ["A fine film", "Dull"], "label": ["good", "bad"]}
+        >>> data = kdm.TextDataModule(reviews, shuffle=False)
+        >>> x, y = next(data.train_dataset().as_numpy_iterator())
+        >>> data.decode(x["token_ids"]), y.tolist()
+        (['A fine film', 'Dull'], [1, 0])
     """
 
     def __init__(

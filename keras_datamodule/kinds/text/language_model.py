@@ -32,12 +32,13 @@ class LanguageModelDataModule(TextModule):
         segment_ids: With False, packed rows have neither "segment_ids" nor "positions", for a
             model that takes neither, such as KerasHub's GPT-2.
         text: The column of text, if not "text". Giving it makes any file a table.
-        **options: Those of `TextModule` and `DataModule`. `max_length` bounds a packed document.
+        **options: The shared arguments, except `bucket_width` and `bucket_boundaries`.
 
     Example:
-        >>> data = kdm.LanguageModelDataModule(
-        ...     "book.txt", sequence_length=128, tokenizer="char", eval_size=0.1
-        ... )
+        >>> data = kdm.LanguageModelDataModule({"text": ["to be or not to be"]}, sequence_length=3)
+        >>> x, y, weights = next(data.train_dataset().as_numpy_iterator())
+        >>> sorted(zip(data.decode(x["token_ids"]), data.decode(y)))[-1]
+        ('to be or', 'be or not')
     """
 
     def __init__(

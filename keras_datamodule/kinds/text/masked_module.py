@@ -37,13 +37,15 @@ class MaskedLanguageModelDataModule(RowModule):
             gains "<mask>" as its last id.
         text: The column of text.
         segment_ids: Whether `x` has that key, which BERT needs and RoBERTa doesn't.
-        **options: Those of `RowModule`, `TextModule` and `DataModule`, except for the noise.
+        **options: The shared arguments, except `max_length`, `word_dropout`, `word_replacement` and
+            `word_shuffle`.
 
     Example:
-        >>> data = kdm.MaskedLanguageModelDataModule(
-        ...     "notes.txt", sequence_length=128, tokenizer="hf://google-bert/bert-base-uncased"
-        ... )
-        >>> kdm.predict(model, data, {"text": ["Paris is the [MASK] of France."]})
+        >>> notes = {"text": ["The owl sleeps by day", "The fox hunts by night"]}
+        >>> data = kdm.MaskedLanguageModelDataModule(notes, sequence_length=8)
+        >>> x, y, weights = next(data.train_dataset().as_numpy_iterator())
+        >>> sorted(x)
+        ['mask_positions', 'padding_mask', 'segment_ids', 'token_ids']
     """
 
     def __init__(

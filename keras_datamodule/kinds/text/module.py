@@ -42,21 +42,27 @@ class TextModule(TableModule):
             ready one: a vocabulary file, a sentencepiece model, a `tokenizer.json`, a model's
             folder, "hf://NAME". A column of integers holds token ids, and needs no tokenizer.
         vocabulary: A file or a list of tokens, for "word", "whitespace" or "char" to use as it is.
-        vocab_size: The most ids to learn, the four special ones included.
+        vocab_size: The most ids to learn, the four special ones included. By default there is no
+            cap for words, and 8,000 for subwords.
         min_count: Rarer words or characters are unknown.
         lowercase: Whether to lower-case the text first.
-        max_length: The most positions of an example, markers included.
+        max_length: The most positions of an example, markers included. Truncation keeps the
+            markers.
         too_long: "drop" leaves longer examples out of training. Other splits always truncate.
         truncate: Which side of a long text is cut off: its "end" or its "start".
-        end_token: The token, or the id, that ends a text, if not the tokenizer's own.
-        pad_token: The token, or the id, to pad with.
+        end_token: The token, or the id, that ends a target, a packed document or an answer, if not
+            the tokenizer's own.
+        pad_token: The token, or the id, to pad with. By default the tokenizer's, or else its end
+            token.
         split_special_tokens: Whether "[SEP]" written in a text is text. If not, it is that token.
-        batch_tokens: Replaces the batch size with a bound on rows times padded width.
+        batch_tokens: Replaces the batch size, in every split, with a bound on rows times the longer
+            side's padded width. With shards, fillers can add a row a device to a training batch,
+            unless `drop_remainder=True`.
         bucket_width: Batches lengths from 1 to this together, then up to twice this, and so on.
         bucket_boundaries: Or the greatest length of each bucket; longer examples share a last one.
         batch_multiple: Makes the rows of every training batch a multiple of this, with fillers of
             weight 0 or, under `drop_remainder`, by leaving out less than one multiple a bucket.
-        **options: Those of `DataModule`, and the table options.
+        **options: The shared arguments.
     """
 
     def __init__(

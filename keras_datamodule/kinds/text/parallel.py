@@ -37,6 +37,9 @@ class ParallelTextDataModule(RowModule):
     decoder's ids are the start token alone, and `kdm.predict` goes on from it, with the
     model's own `generate` or else greedily.
 
+    `tokenizer`, `vocabulary`, `vocab_size`, `min_count`, `lowercase` and `max_length` may each be a
+    dict with the keys "source" and "target", and `max_length` also a pair.
+
     Args:
         train: A dict of aligned files or of columns, or tables.
         source: The column of the source. With several, the others' keys start with their name, as
@@ -44,14 +47,13 @@ class ParallelTextDataModule(RowModule):
         target: The column of the target.
         shared_vocabulary: Whether one tokenizer serves both sides. By default it does, unless the
             sides' tokenizer options differ.
-        **options: Those of `RowModule`, `TextModule` and `DataModule`. `tokenizer`, `vocabulary`,
-            `vocab_size`, `min_count`, `lowercase` and `max_length` may each be a dict with the keys
-            "source" and "target", and `max_length` also a pair.
+        **options: The shared arguments.
 
     Example:
-        >>> files = {"source": "train.en", "target": "train.de"}
-        >>> data = kdm.ParallelTextDataModule(files, tokenizer="bpe", batch_tokens=4096)
-        >>> kdm.predict(model, data, {"source": ["A dog runs."]})
+        >>> data = kdm.ParallelTextDataModule({"source": ["a red fox"], "target": ["ein Fuchs"]})
+        >>> x, y, weights = next(data.train_dataset().as_numpy_iterator())
+        >>> data.decode(x["encoder_token_ids"]), data.decode(y)
+        (['a red fox'], ['ein Fuchs'])
     """
 
     def __init__(

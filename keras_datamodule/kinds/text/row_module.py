@@ -40,20 +40,22 @@ class RowModule(TextModule):
         train: As for `DataModule`.
         weight: The column of each example's weight. By default an aligned file under the key
             "weight", if there is one. Where eval or test lacks the column, every example weighs 1.
-        id: The column, or columns, that `kdm.predict` gives back.
+        id: The column, or columns, that `kdm.predict` gives back in place of `row`.
         group: Rows that agree in this column, or these columns, are held out together.
         split_by_time: A column of dates, times or numbers. The latest rows are held out.
         stratify: Whether a hold-out takes each class in proportion. By default it does, unless
-            there is a `group`.
+            there is a `group`. True with `group` spreads each class's groups over the splits. It
+            can't go with `split_by_time`.
         features: More columns for `x`: their names, or a dict of specs. The label's spec may stand
-            here too.
+            here too: `{"label": kdm.Categorical([...])}` fixes the classes.
         add_markers: Whether input texts get the start and end tokens. A pretrained tokenizer that
             has its own way, such as BERT's, adds them anyway.
         pad_to_max_length: Whether every batch has the width `max_length`.
-        word_dropout: In training, the chance that a word of the input is left out.
+        word_dropout: In training, the chance that a word of the input is left out. One word always
+            stays.
         word_replacement: The chance that it becomes the unknown token.
         word_shuffle: How many places it may move.
-        **options: Those of `TextModule`.
+        **options: The shared arguments.
     """
 
     def __init__(

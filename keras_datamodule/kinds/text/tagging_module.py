@@ -24,12 +24,14 @@ class TaggingDataModule(RowModule):
         tags: The column of tags, likewise. Integers are class ids; a negative one has weight 0.
         class_names: The tags in the order of their ids. By default those of train, sorted.
         segment_ids: Whether `x` has that key, which BERT needs.
-        **options: `tokenizer`, `max_length`, `batch_tokens`, `weight`, `id` and the rest of
-            `RowModule`'s, `TextModule`'s and `DataModule`'s, except for the noise.
+        **options: The shared arguments, except `too_long`, `word_dropout`, `word_replacement` and
+            `word_shuffle`.
 
     Example:
-        >>> data = kdm.TaggingDataModule("train.conll", eval="dev.conll", max_length=128)
-        >>> kdm.evaluate(model, data, metrics="entity_f1")
+        >>> data = kdm.TaggingDataModule({"tokens": ["Ada wrote"], "tags": ["B-person O"]})
+        >>> x, y, weights = next(data.train_dataset().as_numpy_iterator())
+        >>> [data.class_names[tag] for tag in y[0]]
+        ['B-person', 'O']
     """
 
     def __init__(

@@ -43,27 +43,34 @@ class TimeSeriesDataModule(TableModule):
     `[batch, horizon, targets]`. A column of text is one channel of category ids.
 
     Args:
-        train: A table with a row for each series and time, in any order; or an array of steps.
+        train: A table with a row for each series and time, in any order; or an array `[steps]` or
+            `[steps, columns]`.
         window: The steps of input.
         horizon: The steps to forecast. Without it, `y` is the next step alone: `[batch, targets]`.
         time: The column of times, or several, such as a date and an hour. Without it, rows are
             consecutive steps, numbered from 0.
         series: The column, or columns, that tell series apart.
-        targets: The columns to forecast. By default, every numeric one that has no other role.
+        targets: The columns to forecast. By default, every numeric one that has no other role and
+            is not empty.
         past: Covariates that are known only up to the end of the window.
         future: Covariates that are known in advance. To predict, give rows for the steps to
             forecast, with the targets left empty.
-        static: Covariates that don't change within a series.
+        static: Covariates that don't change within a series. A change is an error.
         layout: "wide" is a row for each series and a column for each step. The target is `value`.
         continues: Whether `eval` and `test` go on where the source before them ends, and take their
             inputs from it.
-        stride: The steps from one window to the next.
-        eval_stride: The same for eval and test, counted back from the newest window.
-        lags: More channels of `"past"`: each target, so many steps earlier.
+        stride: The steps from one window to the next. It counts from the first window that fits the
+            span.
+        eval_stride: The same for eval and test, counted back from the newest window. By default
+            they follow `stride`.
+        lags: More channels of `"past"`: each target, so many steps earlier, as `sales_lag_7`. A
+            series' first window begins after the longest lag.
         lead: The steps skipped between the input and the first target.
-        scale: "standard", "minmax", "robust" or "log1p", or a dict of those by column. It is
-            fitted on the training spans only.
-        scale_per_window: Whether each window's targets are standardised by its own inputs.
+        scale: "standard", "minmax", "robust" (median and quartiles) or "log1p", for targets and
+            numeric covariates. A dict by column scales only those that it names. It is fitted on
+            the training spans only.
+        scale_per_window: Whether, after `scale`, each window's targets are standardised in `x` and
+            `y` by the mean and deviation of that window's inputs.
         scale_per_series: Whether each series is scaled by itself; by `scale`, or else "standard".
         freq: The step, such as "15min", "D", "B" or "M", if it isn't to be inferred; or "rows" if
             rows are consecutive whatever their times.
@@ -72,21 +79,26 @@ class TimeSeriesDataModule(TableModule):
             "error" refuses them.
         fill_value: Under "fill", what an absent step of a column really was, as `{"sales": 0}`.
         duplicates: For rows with the same series and step: "error", "first", "last" or "mean".
-        calendar: Features of the time, such as "hour" and "day_of_week", to add to `"future"`.
-            True chooses those that suit the step.
+            Under "mean", a category takes the last value.
+        calendar: Features of the local time to add to `"future"`: any of "second", "minute",
+            "hour", "day_of_week", "day_of_month", "day_of_year", "week_of_year", "month", "quarter"
+            (a sine and a cosine each) and "is_weekend" (0 or 1). True chooses those that suit the
+            step.
         eval_start: The first target time of eval, instead of `eval_size`, which counts steps.
         test_start: Likewise, for test.
-        end: Rows of `train` from this time on are unused, but for their `future` columns.
+        end: Rows of `train` from this time on are unused, but for their `future` columns. Other
+            sources are read whole.
         as_dict: Whether `x` is a dict even when it has only `"past"`.
-        **options: Those of every module, such as `eval_size` and `batch_size`, and those of
-            tables, such as `time_format` and `timezone`.
+        eval_size: Holds out this many steps from the end of each series, before test. A float is a
+            share of each series' steps.
+        **options: The shared arguments, except `class_weight`.
 
     Example:
-        >>> data = kdm.TimeSeriesDataModule(
-        ...     "sales.csv", time="date", series="store", window=56, horizon=14, eval_size=28
-        ... )
-        >>> kdm.fit(model, data, epochs=5)
-        >>> kdm.predict(model, data)  # The next 14 days of each store.
+        >>> sales = {"sold": [3, 5, 4, 6, 7, 9]}
+        >>> data = kdm.TimeSeriesDataModule(sales, window=3, horizon=2, shuffle=False)
+        >>> x, y = next(data.train_dataset().as_numpy_iterator())
+        >>> x[0, :, 0].tolist(), y[0, :, 0].tolist()
+        ([3.0, 5.0, 4.0], [6.0, 7.0])
     """
 
     def __init__(

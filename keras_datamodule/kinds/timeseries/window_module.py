@@ -34,34 +34,40 @@ class WindowDataModule(TableModule):
     Args:
         train: A table with a row for each series and time, in any order; or an array of steps.
         window: The steps of a window.
-        label: The column that labels each step. To say how, give `{"name": spec}`, with a
-            `kdm.Categorical` or a `kdm.Numeric`.
-        features: The channels. By default, every numeric column that has no other role.
+        label: The column that labels each step, or None for an autoencoder. `{"state":
+            kdm.Categorical()}` makes classes of numbers, and `{"life":
+            kdm.Numeric(scale="standard")}` scales a number.
+        features: The channels. By default, every numeric column that has no other role. A column of
+            text is one channel of ids.
         series: The column, or columns, that tell series apart.
         time: The column of times, or several. Without it, rows are consecutive steps.
         stride: The steps from one window to the next.
         eval_stride: The same for eval and test, counted back from the newest window.
-        label_at: A window has the label of its "last" step, or of the "majority".
-        split_by: "time" holds out the end of each series, and `eval_size` counts steps. "series"
-            holds out whole series, and it counts those.
+        label_at: A window has the label of its "last" step, or of the "majority". Among equally
+            common labels, that is the lowest id.
+        split_by: "time" holds out the end of each series, and `eval_size` and `test_size` count
+            steps. "series" holds out whole series at random, and they count those; if each series
+            has one class, every class gets its share.
         scale: "standard", "minmax", "robust" or "log1p", or a dict of those by column. It is
             fitted on the training steps only.
         scale_per_window: Whether each window's channels are standardised by that window.
         missing: For absent steps and empty cells. "skip" leaves out the windows that touch one,
             "fill" repeats the last value, and "error" refuses them. Labels are never filled.
         fill_value: Under "fill", what an absent step of a column really was, as `{"clicks": 0}`.
-        freq: The step, as for `TimeSeriesDataModule`; and so are `duplicates`, `eval_start`,
-            `test_start` and `end`.
-        **options: Those of every module, such as `eval_size` and `class_weight`, and those of
-            tables, such as `time_format`.
+        freq: The step, such as "15min" or "D", if it isn't to be inferred; or "rows" if rows are
+            consecutive whatever their times.
+        duplicates: For rows with the same series and step: "error", "first", "last" or "mean".
+        eval_start: The first time of eval, instead of `eval_size`.
+        test_start: Likewise, for test.
+        end: Rows of `train` from this time on are unused.
+        **options: The shared arguments.
 
     Example:
-        >>> data = kdm.WindowDataModule(
-        ...     "walks.csv", window=128, label="activity", series="person", split_by="series",
-        ...     eval_size=0.2, scale="standard",
-        ... )
-        >>> kdm.fit(model, data, epochs=5)
-        >>> kdm.evaluate(model, data, by="person")
+        >>> steps = {"shake": [0.1, 0.2, 0.9, 0.8], "activity": ["walk", "walk", "run", "run"]}
+        >>> data = kdm.WindowDataModule(steps, window=2, label="activity", shuffle=False)
+        >>> x, y = next(data.train_dataset().as_numpy_iterator())
+        >>> x.shape, [data.class_names[label] for label in y]
+        ((3, 2, 1), ['walk', 'run', 'run'])
     """
 
     def __init__(

@@ -19,12 +19,15 @@ class Mixture:
     """Several sources as one `train`, sampled by weight and interleaved evenly.
 
     Args:
-        sources: A list of sources with the same columns.
+        sources: A list of sources with the same columns. One vocabulary and one scaler serve all.
         weights: Each source's share of the examples seen. By default, its share of all examples.
         epoch_size: Examples in an epoch. By default, as many as the sources hold together.
 
     Example:
-        >>> kdm.RecordDataModule(kdm.Mixture(["old.csv", "new.csv"], [1, 3]), label="y")
+        >>> old, new = {"x": np.zeros((90, 1))}, {"x": np.ones((10, 1))}
+        >>> data = kdm.DataModule(kdm.Mixture([old, new], [1, 3]), batch_size=100)
+        >>> int(next(data.train_dataset().as_numpy_iterator()).sum())
+        75
     """
 
     def __init__(
