@@ -7,6 +7,7 @@ import functools
 import logging
 import warnings
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from typing import Any
 
 import tensorflow as tf
@@ -91,28 +92,32 @@ class Core:
 
     # Preparing.
 
-    def prepare(self) -> None:
+    def prepare(self, executor: Executor | None = None) -> None:
         """Prepares the sources, unless overridden dataset methods make no use of them."""
         hooks, held = self.hooks(), self.held
         sizes = {"eval": held.sizes.eval_size, "test": held.sizes.test_size}
         is_asked = any(s not in hooks and (sizes[s] or self.has_source(s)) for s in sizes)
         if "train" not in hooks or (self.has_source("train") and (is_asked or self.can_read())):
-            self._prepare_sources()
+            self._prepare_sources(executor)
+        elif executor is not None:
+            name = type(self.module).__name__
+            raise ValueError(f"{name} makes its own datasets, so there is nothing to spread.")
 
-    def _prepare_sources(self) -> None:
+    def _prepare_sources(self, executor: Executor | None = None) -> None:
         if self.held.prepared is None:
             given = [split for split in SPLITS if split == "train" or self.has_source(split)]
-            self.held.prepared = self._open({split: self.find(split) for split in given})
+            self.held.prepared = self._open({split: self.find(split) for split in given}, executor)
             self.held.learnt = self.held.prepared.learnt
 
-    def _open(self, sources: Sources) -> Prepared:
+    def _open(self, sources: Sources, executor: Executor | None = None) -> Prepared:
         if self.held.is_preparing:  # An AttributeError, so that `hasattr` in a hook says False.
             raise AttributeError("A hook asked for something that is known only once it has run.")
         has_hooks = any(map(self.overrides, ("read", *_CHUNK_HOOKS)))
         self.held.is_preparing = "train" in sources
         try:
             with watching(self.module) if has_hooks else contextlib.nullcontext():
-                return _announced(prepare(self.recipe(), sources, self.held.learnt))
+                recipe = dataclasses.replace(self.recipe(), executor=executor)
+                return _announced(prepare(recipe, sources, self.held.learnt))
         finally:
             self.held.is_preparing = False
 

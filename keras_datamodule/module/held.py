@@ -40,6 +40,10 @@ class Held:
     class_weights: ClassWeights | None = None
     changed: set[str] = field(default_factory=set)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A hook takes its module along to a worker, and a counter in TensorFlow can't go.
+        return vars(self) | {"epochs": Counter()}
+
 
 def held_by(module: Any) -> Held:
     """The state of a module, which begins with its outermost constructor."""

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -30,6 +31,7 @@ class Recipe:
         owner: The module's class.
         settings: Gives everything but the sources that a cached store depends on.
         read: The module's `read`, if a subclass overrides it.
+        executor: Whose workers prepare the store, if this process is not to.
     """
 
     kind: Kind
@@ -42,6 +44,7 @@ class Recipe:
     on_error: str
     max_examples: int | None
     cache_dir: Path | None
+    executor: Executor | None = None
 
     def reading(self, split: str, scratch: Path, learnt: Learnt | None) -> Reading:
         """How to read a source of this split."""

@@ -1,5 +1,6 @@
 """Runs a kind's steps in order, to write one source into a store."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from keras_datamodule import progress
 from keras_datamodule.engine.plan.split import EVAL, SPLITS, TRAIN
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.engine.store.columns import PartWriter
 from keras_datamodule.kind import Ids, Job, Kind, Part
 from keras_datamodule.kind.job import MARKS, no_examples
@@ -18,22 +20,29 @@ _PIECE = 1 << 22
 def load(kind: Kind, job: Job, learnt: Learnt | None, size: int) -> Any:
     """Reads a source of `size` bytes, and refuses an empty one."""
     with progress.stage(f"Reading {job.split}", size or None):
-        loaded = kind.load(job, learnt and learnt.state)
-    if "units" not in job.part.info:
-        raise TypeError(f"{type(kind).__name__}.load must call `job.count_units`.")
+        loaded = loaded_by(kind, job, learnt)
     for source, units in zip(job.sources, job.part.info["units"], strict=True):
         if not units:
             raise no_examples(source, job.reading.ledger)
     return loaded
 
 
+def loaded_by(kind: Kind, job: Job, learnt: Learnt | None) -> Any:
+    """Reads a source, or a piece of one, which may be empty."""
+    loaded = kind.load(job, learnt and learnt.state)
+    if "units" not in job.part.info:
+        raise TypeError(f"{type(kind).__name__}.load must call `job.count_units`.")
+    return loaded
+
+
 def learn_and_encode(kind: Kind, loaded: Any, job: Job, learnt: Learnt | None) -> Learnt:
     """Splits and stores a loaded source. It learns from it if `learnt` is None."""
-    with progress.stage(f"Encoding {job.split}"):
+    is_piece = pooling.current() is not None  # Its driver shows the progress.
+    with contextlib.nullcontext() if is_piece else progress.stage(f"Encoding {job.split}"):
         splits = None
         if job.split == "train":
             splits = kind.hold_out(loaded, job.sizes, sum(job.part.info["units"]))
-        if job.sizes.fold and (splits is None or EVAL not in splits):
+        if job.sizes.fold and (splits is None or not (is_piece or EVAL in splits)):
             raise ValueError(f"{type(kind).__name__}.hold_out must heed `sizes.fold` for folds.")
         if splits is not None:
             _write_units(splits, job.part)
@@ -51,6 +60,11 @@ def _write_units(splits: np.ndarray, part: PartWriter) -> None:
         for start in range(0, len(splits), _PIECE):
             units = start + np.flatnonzero(splits[start : start + _PIECE] == code)
             part.append({f"units of {SPLITS[code]}": units})
+
+
+def lists_units(column: str) -> bool:
+    """Whether a stored column holds the numbers of one split's units."""
+    return column in (f"units of {split}" for split in SPLITS)
 
 
 def units_by_split(source: str, part: Part) -> dict[str, Ids]:

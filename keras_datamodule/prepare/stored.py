@@ -8,7 +8,7 @@ from keras_datamodule.engine.plan.examples import sizes_by_source
 from keras_datamodule.engine.plan.order import Sampling
 from keras_datamodule.engine.plan.randomness import choose, key_of
 from keras_datamodule.engine.plan.steps import Batching, Plan
-from keras_datamodule.engine.store.cache import cached_store, temporary_store
+from keras_datamodule.engine.store.cache import cached_store, pieces_folder, temporary_store
 from keras_datamodule.engine.store.columns import StoreWriter
 from keras_datamodule.engine.tfdata.bridge import StoredFeed, probe_spec
 from keras_datamodule.errors import DataError
@@ -18,12 +18,14 @@ from keras_datamodule.ledger import Ledger
 from keras_datamodule.prepare import identity, steps
 from keras_datamodule.prepare.learnt import Learnt
 from keras_datamodule.prepare.recipe import Prepared, Recipe, Sources, Streaming
+from keras_datamodule.prepare.spread.driver import Driver, checked_relay
 
 
 def prepare(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> Prepared:
     """Prepares train with its siblings, or a predict source alone."""
     kind = recipe.kind
-    if isinstance(kind, Streaming) and (streamed := kind.stream(recipe, sources, learnt)):
+    may_stream = recipe.executor is None  # If not, `store` says why that can't be.
+    if isinstance(kind, Streaming) and may_stream and (streamed := kind.stream(recipe, sources, learnt)):
         return streamed
     return store(recipe, sources, learnt)
 
@@ -31,12 +33,18 @@ def prepare(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> Prepared
 def store(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> "Stored":
     """Opens the store of these sources, building it if need be."""
     kind = recipe.kind
+    relay = None if recipe.executor is None else checked_relay(recipe, sources)
     origin = identity.Origin(kind, sources, None if learnt else kind.side_sources())
 
     def build(writer: StoreWriter) -> None:
         nonlocal learnt
+        kept = pieces_folder(recipe.cache_dir, *name) if relay and recipe.cache_dir and name else None
         try:
             for split, own in sources.items():
+                if relay:
+                    driver = Driver(recipe, relay, origin, kept or writer.scratch)
+                    learnt = driver.write(split, writer, learnt)
+                    continue
                 job = recipe.job(split, own, writer, learnt)
                 loaded = steps.load(kind, job, learnt, origin.size(split))
                 learnt = steps.learn_and_encode(kind, loaded, job, learnt)
@@ -50,7 +58,7 @@ def store(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> "Stored":
     built = (
         cached_store(recipe.cache_dir, *name, build)
         if recipe.cache_dir and name
-        else temporary_store(build)
+        else temporary_store(build, recipe.cache_dir if relay else None)
     )
     return Stored(recipe, learnt or Learnt.of(kind, built.info["learnt"]), built.parts, origin)
 

@@ -16,13 +16,15 @@ from keras_datamodule.engine.store.columns import DamagedStoreError, Store, Stor
 Build = Callable[[StoreWriter], None]
 
 _WORKSHOP = ".keras_datamodule-building-"
+_PIECES = ".keras_datamodule-pieces-"
 _DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM}
 _log = logging.getLogger("keras_datamodule")
 
 
-def temporary_store(build: Build) -> Store:
+def temporary_store(build: Build, root: Path | None = None) -> Store:
     """Builds a store and deletes its files, so that none is left behind. Memory maps still work."""
-    root = Path(tempfile.gettempdir())
+    root = root or Path(tempfile.gettempdir())
+    root.mkdir(parents=True, exist_ok=True)
     with _explain_disk_faults(root), _workshop(root) as workshop:
         return open_store(_write(build, workshop, durable=False), trusted=True)
 
@@ -49,7 +51,16 @@ def cached_store(root: Path, recipe: str, edition: str, build: Build) -> Store:
                 for outdated in root.glob(f"{recipe}-*"):
                     outdated.rename(workshop / outdated.name)
                 built.rename(folder)
+            shutil.rmtree(root / f"{_PIECES}{recipe}", ignore_errors=True)
             return open_store(folder, trusted=True)
+
+
+def pieces_folder(root: Path, recipe: str, edition: str) -> Path:
+    """Where workers keep their pieces until `cached_store` is done. It outlasts an interruption."""
+    folder = root / f"{_PIECES}{recipe}" / edition
+    for outdated in set(folder.parent.glob("*")) - {folder}:
+        shutil.rmtree(outdated, ignore_errors=True)
+    return folder
 
 
 def _write(build: Build, workshop: Path, durable: bool) -> Path:

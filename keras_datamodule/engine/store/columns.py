@@ -77,6 +77,7 @@ class PartWriter:
     def __init__(self, folder: Path, name: str) -> None:
         self._prefix = folder / name
         self._columns: dict[str, list[_ArrayWriter]] = {}
+        self._adopted: dict[str, Any] = {}
         self.info: dict[str, Any] = {}
 
     def append(self, columns: Mapping[str, Column]) -> None:
@@ -97,13 +98,17 @@ class PartWriter:
         content = np.frombuffer(frame.write_ipc(None, compression="lz4").getvalue(), np.uint8)
         self.append({name: Ragged.from_lengths(content, np.array([len(content)]))})
 
+    def adopt(self, columns: Mapping[str, Any]) -> None:
+        """Takes on the "columns" that another writer's `finish` gave, in the same folder."""
+        self._adopted.update(columns)
+
     def finish(self, durable: bool) -> dict[str, Any]:
         """Completes the files, and returns this part of the manifest."""
         columns = {
             name: [writer.finish(durable) for writer in writers]
             for name, writers in self._columns.items()
         }
-        return {"columns": columns, "info": self.info}
+        return {"columns": self._adopted | columns, "info": self.info}
 
     def _start(self, name: str, column: Column) -> None:
         stem = f"{self._prefix}-{len(self._columns)}"
@@ -124,20 +129,20 @@ class StoreWriter:
     """
 
     def __init__(self, folder: Path, scratch: Path) -> None:
-        self._folder, self.scratch = folder, scratch
+        self.folder, self.scratch = folder, scratch
         self._parts: dict[str, PartWriter] = {}
         self.info: dict[str, Any] = {}
 
     def part(self, name: str) -> PartWriter:
         """The writer of the part called `name`."""
-        return self._parts.setdefault(name, PartWriter(self._folder, name))
+        return self._parts.setdefault(name, PartWriter(self.folder, name))
 
     def finish(self, durable: bool) -> None:
         """Writes the manifest. `durable` waits for the disk, for a store that outlives the run."""
         parts = {name: part.finish(durable) for name, part in self._parts.items()}
         content = {"parts": parts, "info": self.info}
         manifest = {"format_version": FORMAT_VERSION, "checksum": _checksum(content), **content}
-        (self._folder / _MANIFEST).write_text(json.dumps(manifest), "utf-8")
+        (self.folder / _MANIFEST).write_text(json.dumps(manifest), "utf-8")
 
 
 class Part(dict[str, Any]):

@@ -23,10 +23,12 @@ class Pool(Protocol):
 
     Attributes:
         source: Which of a mixture's sources the piece is from.
-        is_last: Whether that source ends with it.
+        is_first: Whether all the sources start with it.
+        is_last: Whether its own source ends with it.
     """
 
     source: int
+    is_first: bool
     is_last: bool
 
     def ask(self, summarize: Callable[[], Any], merge: Callable[[Any], Any], each: bool) -> Any:
@@ -39,6 +41,11 @@ _pool: ContextVar[Pool | None] = ContextVar("pool", default=None)
 def current() -> Pool | None:
     """The pool of the piece at hand. None if the code sees a whole source."""
     return _pool.get()
+
+
+def is_first() -> bool:
+    """Whether this is the piece to count what a source must count only once."""
+    return (pool := current()) is None or pool.is_first
 
 
 @contextlib.contextmanager

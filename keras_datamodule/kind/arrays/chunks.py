@@ -1,5 +1,6 @@
 """The chunks that a user's `read` yields: where they come from, and what they must look like."""
 
+import contextlib
 import os
 import pickle
 import tempfile
@@ -14,6 +15,7 @@ import tensorflow as tf
 
 from keras_datamodule import progress
 from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError, quote, suggest
 from keras_datamodule.kind.job import Job
 from keras_datamodule.readers.files import numpy_files
@@ -151,35 +153,48 @@ class ChunkSpool:
     """Keeps chunks for the user's hooks. Each pass gets copies, which a hook may change."""
 
     def __init__(self, scratch: Path) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, dir=str(scratch))  # noqa: SIM115
+        self._file: Any = None
+        if pooling.current() is None:
+            self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, dir=str(scratch))  # noqa: SIM115
+        self._path = scratch / "chunks"  # Those of a piece, which another worker may go on with.
         self._places: list[tuple[int, int]] = []  # Each chunk's first byte, and its rows.
 
     def add(self, chunk: UserChunk, rows: int) -> None:
         """Keeps one more chunk."""
-        self._places.append((self._file.seek(0, os.SEEK_END), rows))
-        pickle.dump(chunk._replace(content=dict(chunk.content)), self._file)
+        with self._opened("ab") as file:
+            self._places.append((file.seek(0, os.SEEK_END), rows))
+            pickle.dump(chunk._replace(content=dict(chunk.content)), file)
 
     def __iter__(self) -> Iterator[tuple[UserChunk, int]]:
         for start, rows in self._places:
-            self._file.seek(start)
-            yield pickle.load(self._file), rows
+            with self._opened("rb") as file:
+                file.seek(start)
+                chunk = pickle.load(file)
+            yield chunk, rows
+
+    def _opened(self, mode: str) -> Any:
+        return open(self._path, mode) if self._file is None else contextlib.nullcontext(self._file)
 
 
 @dataclass(frozen=True)
 class TrainingChunks:
-    """What `learn_from_train` is given. It can be read more than once."""
+    """What `learn_from_train` is given. It can be read more than once.
 
-    spool: ChunkSpool
-    is_train: np.ndarray | None
+    Attributes:
+        pieces: For each piece of train, its chunks and which of its rows are for training.
+    """
+
+    pieces: Sequence[tuple[ChunkSpool, np.ndarray | None]]
 
     def __iter__(self) -> Iterator[Any]:
-        stop = 0
-        for chunk, rows in self.spool:
-            start, stop = stop, stop + rows
-            if self.is_train is None or self.is_train[start:stop].all():
-                yield chunk.content
-            elif len(kept := np.flatnonzero(self.is_train[start:stop])):
-                yield _take(chunk.content, kept)
+        for spool, is_train in self.pieces:
+            stop = 0
+            for chunk, rows in spool:
+                start, stop = stop, stop + rows
+                if is_train is None or is_train[start:stop].all():
+                    yield chunk.content
+                elif len(kept := np.flatnonzero(is_train[start:stop])):
+                    yield _take(chunk.content, kept)
 
 
 def _take(value: Any, rows: np.ndarray) -> Any:

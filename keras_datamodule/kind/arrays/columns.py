@@ -90,6 +90,12 @@ class ColumnWriter:
         return _packed(fitted) if dtype == "bytes" else fitted
 
 
+def layout_of(first: UserChunk) -> Layout:
+    """The layout that train has if it begins with this chunk."""
+    fields = {n: rows for n, rows in first.fields(True).items() if _key(n) in BATCH_KEYS}
+    return _layout_of({n: _column(first, n, rows, Ledger()) for n, rows in fields.items()}, first)
+
+
 def ragged_fields(layout: Layout) -> list[str]:
     """The fields whose rows differ in length. Each is padded along an axis of its own name."""
     return [name for name, (_, shape) in layout.items() if list(shape[:1]) == [None]]

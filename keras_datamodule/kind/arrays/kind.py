@@ -1,7 +1,7 @@
 """`ArrayKind`: runs a subclass's `read`, `learn_from_train` and `encode_chunk`."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +10,10 @@ import polars as pl
 
 from keras_datamodule.engine.plan.examples import Examples, Ids, pick
 from keras_datamodule.engine.plan.split import HoldOut
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.errors import DataError
-from keras_datamodule.features.labels import ClassEncoder, Classes
+from keras_datamodule.features.labels import ClassEncoder, Classes, sorted_classes
 from keras_datamodule.kind.arrays import chunks, columns
 from keras_datamodule.kind.frames import in_output_order, label_frame
 from keras_datamodule.kind.job import Job
@@ -62,8 +63,11 @@ class ArrayKind(Kind[LoadedChunks, Json]):
 
     view_arguments = ("batch_tokens", "bucket_width", "bucket_boundaries")
 
+    def cut_at(self, path: str) -> Any:
+        return "file"
+
     def load(self, job: Job, state: Json | None) -> LoadedChunks:
-        waits = self.encode_chunk or (self.learn_from_train and state is None)
+        waits = self.encode_chunk or (self.learn_from_train and state is None) or pooling.current()
         spool = chunks.ChunkSpool(job.reading.scratch) if waits else None
         loaded = LoadedChunks(_writer(state or {}, job), spool)
         job.part.info["units"] = units = [0] * len(job.sources)
@@ -90,11 +94,16 @@ class ArrayKind(Kind[LoadedChunks, Json]):
     def learn(self, loaded: LoadedChunks, is_train: np.ndarray | None) -> Json:
         if self.learn_from_train is None or loaded.spool is None:
             return {}
-        learnt = self.learn_from_train(chunks.TrainingChunks(loaded.spool, is_train))
+        hook, own = self.learn_from_train, (loaded.spool, is_train)
+        if pooling.current():
+            pooling.warn_of_one_worker("`learn_from_train`")
+        learnt = pooling.pooled(lambda: own, lambda all_: hook(chunks.TrainingChunks(list(all_))))
         _check_learnt(learnt)
         return {OWN: learnt}
 
     def encode(self, loaded: LoadedChunks, state: Json, job: Job) -> Json:
+        if pooling.current():
+            state = self._agreed(loaded, state, job)
         writer = loaded.writer if loaded.spool is None else _writer(state, job)
         for chunk, rows in loaded.spool or ():
             writer.write(self._encoded(chunk, rows, state, job), job.part)
@@ -102,6 +111,32 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         if (ids := loaded.column("id")) is not None:
             job.part.append_frame(IDS, ids)
         return {"layout": writer.layout} | ({"classes": classes} if classes else {})
+
+    def _agreed(self, loaded: LoadedChunks, state: Json, job: Job) -> Json:
+        """The state with the layout of train's first chunk, and the classes of all its pieces."""
+
+        def encoded() -> Iterator[chunks.UserChunk]:
+            return (self._encoded(chunk, rows, state, job) for chunk, rows in loaded.spool or ())
+
+        def names() -> dict[str, set[str]]:
+            found: dict[str, set[str]] = {label: set() for label in labels}
+            for chunk in encoded():
+                for label, rows in chunk.fields(True).items():
+                    if label in labels and chunks.is_class_label(label, rows):
+                        found[label].update(chunk.keys(label, rows).unique())
+            return found
+
+        def merge(pieces: Iterator[dict[str, set[str]]]) -> dict[str, list[str]]:
+            found = list(pieces)
+            every = {label: set().union(*(own[label] for own in found)) for label in labels}
+            return {label: sorted_classes(pl.Series(list(own))) for label, own in every.items()}
+
+        if "layout" in state:
+            return state
+        layout = pooling.pooled(lambda: columns.layout_of(next(encoded())), next)
+        labels = [name for name, (dtype, _) in layout.items() if dtype == "class"]
+        classes = pooling.pooled(names, merge) if labels else {}
+        return state | {"layout": layout, "classes": classes}
 
     def _encoded(
         self, chunk: chunks.UserChunk, rows: int, state: Json, job: Job

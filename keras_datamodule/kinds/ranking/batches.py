@@ -10,6 +10,7 @@ from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Batch, Ragged, SparseArray
 from keras_datamodule.engine.plan.buckets import Buckets
 from keras_datamodule.engine.plan.examples import Examples, Ids, Selection, as_array
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.engine.store.columns import Part, PartWriter
 from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.features.sparse import pad_entries
@@ -71,7 +72,8 @@ class ListStore:
     def write(self, documents: Documents, part: PartWriter, ledger: Ledger) -> None:
         """Stores the documents in input order, and the lists that point at them."""
         lists, weight = documents.lists, self.layout.weight
-        part.append({LISTS: lists})
+        first = pooling.before(lambda: len(lists.values))  # Where a piece's documents will lie.
+        part.append({LISTS: Ragged(lists.values + first, lists.offsets)})
         relevant = []
         for chunk in documents.chunks:
             part.append(self.features.encode(chunk, ledger))

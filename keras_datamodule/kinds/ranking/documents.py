@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.features import feature_set
 from keras_datamodule.features.labels import Target, Weight
@@ -91,7 +92,7 @@ def gather_lists(rows: DocumentRows, job: Job) -> Documents:
         chunks = Spool(chunks.select(keep=keep), reading.scratch)
         grouped = _group(chunks, rows.key)
     ledger.count("queries without labels, until `label` names them", len(grouped) * lacks_labels)
-    if layout.scale:
+    if layout.scale and pooling.is_first():
         sparse = sum(isinstance(spec, Sparse) for spec in layout.specs.values())
         ledger.count("sparse features, which `scale` leaves as they are", sparse)
     groups = times = None  # They are taken before scaling, since they can be features too.

@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.features.categorical import Categorical
 from keras_datamodule.features.feature_set import fields_of
@@ -27,6 +28,7 @@ from keras_datamodule.kinds.ranking.layout import (
 )
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers import libsvm
+from keras_datamodule.readers.agreement import agreed_examples
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.access import read_head
 from keras_datamodule.readers.files.checksums import is_tfrecord
@@ -35,7 +37,7 @@ from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.tfrecord.detext import DeTextParser
-from keras_datamodule.readers.tfrecord.examples import Field, examples_from
+from keras_datamodule.readers.tfrecord.examples import ExampleTable, Field, examples_from
 from keras_datamodule.readers.tfrecord.framing import read_records
 from keras_datamodule.readers.tfrecord.list_records import (
     LIST,
@@ -146,6 +148,7 @@ def _read_libsvm(sources: Sequence[Source], reading: Reading, layout: ListLayout
         indices = matrix.IndexRange(layout, reading)
         chunks = Spool(indices.watch(chunks), reading.scratch)
         has_labels = chunks.rows and chunks.column("label").is_not_null().any()
+        has_labels = pooling.pooled(functools.partial(bool, has_labels), any)
         layout = dataclasses.replace(
             indices.settle(),
             format="libsvm",
@@ -195,16 +198,20 @@ def _read_lists(
     defaulted = [name for name, spec in layout.specs.items() if _has_default(spec)]
     fields = _fields(layout, format)
     sides = _sides(layout, fields, format)
-    table = examples_from(
-        (chunk for one in sources for chunk in read_records(one.files, reading, one.index)),
-        reading,
-        columns=[LIST, *(name for name in columns if name not in defaulted)],
-        optional=[*optional, *defaulted],
-        others=layout.features is None,
-        types=fields,
-        complete=[name for name, spec in layout.specs.items() if _is_required(spec)],
-        make_parser=functools.partial(_PARSERS[format], sides),
-    )
+
+    def parse(types: Mapping[str, Field], also: list[str]) -> ExampleTable:
+        return examples_from(
+            (chunk for one in sources for chunk in read_records(one.files, reading, one.index)),
+            reading,
+            columns=[LIST, *(name for name in columns if name not in defaulted), *also],
+            optional=[*optional, *defaulted],
+            others=layout.features is None,
+            types=types,
+            complete=[name for name, spec in layout.specs.items() if _is_required(spec)],
+            make_parser=functools.partial(_PARSERS[format], sides),
+        )
+
+    table = agreed_examples(parse, fields, reading.ledger)
     chunks, types = table.chunks, {name: table.types[name] for name in table.types if name != LIST}
     if not chunks.rows:
         return DocumentRows((), layout, LIST, None)
@@ -212,10 +219,12 @@ def _read_lists(
         filled = (chunk.with_frame(chunk.frame.with_columns(absent)) for chunk in chunks)
         chunks = Spool(filled, reading.scratch)
     if not layout.settled:
-        layout = layout.settle(chunks, format, types, sorted(sides.context))
+        context = pooling.pooled(lambda: sides.context, lambda own: sorted(set().union(*own)))
+        layout = layout.settle(chunks, format, types, context)
     query = first_of(_queries(layout, format), types)
     # Plain Examples of one document each are a table, whose rows the query id brings together.
     is_table = query and format == "detext" and chunks.column(LIST).is_unique().all()
+    is_table = pooling.pooled(functools.partial(bool, is_table), all)
     return DocumentRows(chunks, layout, query if query and is_table else LIST, query)
 
 

@@ -16,7 +16,7 @@ from keras_datamodule.kind.graph import ServingGraph
 from keras_datamodule.kind.request import Extras
 from keras_datamodule.kind.rows.holding_out import split_rows
 from keras_datamodule.kind.tasks import Task
-from keras_datamodule.kinds.ranking import formats, predictions, scoring, vocabulary
+from keras_datamodule.kinds.ranking import formats, pieces, predictions, scoring, vocabulary
 from keras_datamodule.kinds.ranking.batches import ListOptions, ListStore
 from keras_datamodule.kinds.ranking.documents import Documents, gather_lists
 from keras_datamodule.kinds.ranking.graph import ranking_graph
@@ -60,10 +60,14 @@ class RankingKind(Kind[Documents, ListStore]):
             )
         return super().read_file(sources, reading, state)
 
+    def cut_at(self, path: str) -> Any:
+        return "file"
+
     def load(self, job: Job, state: ListStore | None) -> Documents:
         format = "table" if job.reads_by_hook else self.format
         rows = formats.read(job, state.layout if state else self.given, format)
         documents = gather_lists(rows, job)
+        pieces.refuse_divided_queries(documents, job)
         job.count_units(documents.sources())
         return documents
 
@@ -87,8 +91,8 @@ class RankingKind(Kind[Documents, ListStore]):
         )
 
     def encode(self, loaded: Documents, state: ListStore, job: Job) -> None:
-        state.write(loaded, job.part, job.reading.ledger)
         predictions.write_ids(loaded, job)
+        state.write(loaded, job.part, job.reading.ledger)
 
     def examples(self, part: Part, state: ListStore, split: str, units: Ids) -> Examples:
         return state.examples(part, split, units, self.lists)

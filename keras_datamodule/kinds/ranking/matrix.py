@@ -10,6 +10,7 @@ import polars as pl
 
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.features import cells
 from keras_datamodule.features.cells import Cells
 from keras_datamodule.features.numeric import Numeric
@@ -61,6 +62,9 @@ class IndexRange:
 
     def settle(self) -> ListLayout:
         """The layout, with its one feature's spec complete."""
+        self._low = pooling.pooled(lambda: self._low, min)
+        if self._learns_width:
+            self._high = pooling.pooled(lambda: self._high, max)
         first = self._low if self._layout.first_index is None else self._layout.first_index
         spec: Spec = self._spec or Numeric()
         if isinstance(spec, Sparse):

@@ -14,6 +14,7 @@ from keras_datamodule.kind import Job, Request
 from keras_datamodule.kind.frames import beside_ids, by_label, prediction_frame
 from keras_datamodule.kind.request import IDS
 from keras_datamodule.kind.tasks import Task
+from keras_datamodule.kinds.ranking import pieces
 from keras_datamodule.kinds.ranking.batches import LABELS, LISTS
 from keras_datamodule.kinds.ranking.documents import Documents
 from keras_datamodule.readers.spool import Spool
@@ -45,6 +46,7 @@ def write_ids(documents: Documents, job: Job) -> None:
 
     key = documents.query or documents.key
     queries = ids(Spool(documents.of_queries([key]), job.reading.scratch), key)
+    queries = pieces.renumbered(queries, documents, job)
     job.part.append_frame(_QUERY_IDS, queries.rename({key: documents.query or "query"}))
     name = documents.id
     if name and name != key and (own := ids(documents.chunks, name))[name].count():
