@@ -2,13 +2,14 @@
 
 import abc
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 import polars as pl
 
 from keras_datamodule.engine.plan.examples import Examples, Ids
 from keras_datamodule.engine.plan.split import HoldOut
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.kind.frames import in_output_order, plain_frame
 from keras_datamodule.kind.graph import ServingGraph
@@ -45,12 +46,15 @@ class Kind(abc.ABC, Generic[Loaded, State]):
         view_arguments: The module's arguments that don't change what is stored, such as a window's
             length. Changing one of them reuses a cached store.
         function_arguments: The module's arguments that take a function or its name.
+        pooled: `self.pooled(summarize, merge)` is `merge` of every piece's `summarize()`.
         recommends: Whether `predict` heeds `request.extras.top_k`. If not, `top_k` is refused.
     """
 
     view_arguments: ClassVar[tuple[str, ...]] = ()
     function_arguments: ClassVar[tuple[str, ...]] = ()
     recommends: ClassVar[bool] = False
+
+    pooled = staticmethod(pooling.pooled)
 
     @abc.abstractmethod
     def load(self, job: Job, state: State | None) -> Loaded:
@@ -132,6 +136,15 @@ class Kind(abc.ABC, Generic[Loaded, State]):
     def files(self, source: Source) -> list[str]:
         """Every file that reading a source opens. A change to one rebuilds a cached store."""
         return source.paths
+
+    def cut_at(self, path: str) -> Literal["file", "row", "line"] | None:
+        """Where `prepare(executor=...)` may cut a source into pieces. None says that it may not.
+
+        A piece is some whole files or, for `job.read_table`, some rows of a table or lines of a
+        text. Each goes through all the steps by itself, and their columns are joined end to end.
+        So whatever depends on the whole source must come from `pooled`.
+        """
+        return None
 
     def setting_files(self) -> list[str]:
         """The files that learning opens beside the sources, such as a pretrained tokenizer."""

@@ -25,7 +25,11 @@ def prepare(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> Prepared
     """Prepares train with its siblings, or a predict source alone."""
     kind = recipe.kind
     may_stream = recipe.executor is None  # If not, `store` says why that can't be.
-    if isinstance(kind, Streaming) and may_stream and (streamed := kind.stream(recipe, sources, learnt)):
+    if (
+        isinstance(kind, Streaming)
+        and may_stream
+        and (streamed := kind.stream(recipe, sources, learnt))
+    ):
         return streamed
     return store(recipe, sources, learnt)
 
@@ -38,7 +42,9 @@ def store(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> "Stored":
 
     def build(writer: StoreWriter) -> None:
         nonlocal learnt
-        kept = pieces_folder(recipe.cache_dir, *name) if relay and recipe.cache_dir and name else None
+        kept = (
+            pieces_folder(recipe.cache_dir, *name) if relay and recipe.cache_dir and name else None
+        )
         try:
             for split, own in sources.items():
                 if relay:

@@ -137,7 +137,9 @@ class SpanCopy:
             below = int(match[2]) - self._header_lines
             return f"{self._original}{match[1]}{below + self._shift if below > 0 else match[2]}"
 
-        return re.sub(rf"{re.escape(self.path)}(?:(, (?:from )?(?:line|row) )(\d+))?", place, message)
+        return re.sub(
+            rf"{re.escape(self.path)}(?:(, (?:from )?(?:line|row) )(\d+))?", place, message
+        )
 
 
 def _dialect(path: str, options: TableOptions, selection: ColumnChoice) -> tuple:

@@ -62,7 +62,9 @@ class Driver:
         if path.exists():  # Finding them again would take a pass over every file that is cut.
             return board.read(path)
         sizes = {file: stamp[0] for file, stamp in self._origin.stamps.items()}
-        found = [p for s in sources for p in portions.divide(work.recipe, s, sizes, self._relay.run)]
+        found = [
+            p for s in sources for p in portions.divide(work.recipe, s, sizes, self._relay.run)
+        ]
         if all(source.files for source in sources):
             board.save(path, found)
         return found
@@ -113,7 +115,9 @@ class Driver:
                 columns.setdefault(name, {})[piece] = start if steps.lists_units(name) else 0
             start += sum(outcome.info["units"])
         for name, offsets in columns.items():
-            if len(offsets) < sum(bool(o.columns) for o in outcomes) and not steps.lists_units(name):
+            if len(offsets) < sum(bool(o.columns) for o in outcomes) and not steps.lists_units(
+                name
+            ):
                 raise self._disagreement(f"don't all have {quote(name)}")
         calls = [
             (work, name, offsets, folder, f"{work.split}-{index}")

@@ -169,7 +169,9 @@ class PortionJob(Job):
         def agreed(job: Job) -> Table:
             def read(reading: Reading, given: Types) -> Table:
                 own = dataclasses.replace(job, reading=reading)
-                return own.read_table(columns=columns, optional=optional, others=others, types=given)
+                return own.read_table(
+                    columns=columns, optional=optional, others=others, types=given
+                )
 
             def cells(reading: Reading, survey: Survey) -> Iterator[Piece]:
                 found = _cells(dataclasses.replace(job, reading=reading), choice(), survey)
