@@ -122,7 +122,7 @@ def cover_classes(labels: FeatureSet, rows: Pass, ledger: Ledger) -> list[dict[s
             outside = np.count_nonzero(ids >= encoder.train_classes)
             ledger.count(f"labels of {quote(name)} outside the range of train's", int(outside))
             greatest = int(ids.max(initial=greatest, where=ids < _MOST_CLASSES))
-        overall: Any = pooling.pooled(functools.partial(int, greatest), max)
+        overall = pooling.pooled(functools.partial(int, greatest), max)
         encoder.num_classes = max(encoder.num_classes, overall + 1)
     return FeatureSet(labels.specs, encoders).state()
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError, quote, suggest
 from keras_datamodule.features import tokenizer_config, tokenizer_files
 from keras_datamodule.features.categorical import check_distinct, screen_text
@@ -122,7 +123,14 @@ class Text(Spec):
         """Learns the tokenizer from `columns`, or loads it and leaves them unread."""
         name, lower = str(self.tokenizer), self.lowercase
         if name in ALGORITHMS:
-            return SentencePieceTokenizer.learn(columns, name, lower, line_ends, self.vocab_size)
+            state = pooling.in_one_pass(
+                columns,
+                lambda texts: SentencePieceTokenizer.learn(
+                    texts, name, lower, line_ends, self.vocab_size
+                ).state(),
+                f'Learning a "{name}" tokenizer',
+            )
+            return tokenizer_files.restore_tokenizer(state)
         if self.learns:
             limits = self.vocab_size, self.min_count
             return WordTokenizer.learn(columns, name, lower, line_ends, *limits)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.features.tokenizer import SPELLINGS, SpecialIds, Tokenizer, in_parts
 from keras_datamodule.features.vocabulary import Counts, Vocabulary
 from keras_datamodule.readers.overlap import parse_ahead
@@ -74,12 +75,19 @@ class WordTokenizer(Tokenizer):
         min_count: int,
     ) -> Self:
         """Keeps the commonest tokens. Ties go by spelling, so the order of rows doesn't matter."""
-        counts = Counts()
-        parts = (part for texts in columns for part in in_parts(texts, lowercase))
-        for _, words in parse_ahead(lambda part: _flat(split(part, rule, line_ends)), parts, 2):
-            counts.add(words.result())
+
+        def count_words() -> Counts:
+            counts = Counts()
+            parts = (part for texts in columns for part in in_parts(texts, lowercase))
+            for _, words in parse_ahead(lambda part: _flat(split(part, rule, line_ends)), parts, 2):
+                counts.add(words.result())
+            return counts
+
+        common = pooling.pooled(
+            count_words, lambda pieces: pooling.merged(pieces).ranked(min_count, vocab_size)
+        )
         # Some corpora come with their rare words already replaced by this spelling.
-        ranked = [token for token in counts.ranked(min_count, vocab_size) if token != "<unk>"]
+        ranked = [token for token in common if token != "<unk>"]
         tokens = [*RESERVED, *ranked][:vocab_size]
         if line_ends and "\n" not in tokens:  # Train may hold no line end, though eval does.
             tokens = [*tokens[: vocab_size and vocab_size - 1], "\n"]

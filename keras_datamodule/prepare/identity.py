@@ -19,7 +19,7 @@ from keras_datamodule.readers.files.sources import LineFiles, Source
 # checkpoints may resume with another length of epoch.
 REVISION = 3
 
-_STORED_COLUMNS = 2  # Raise it when a kind stores other columns. Only caches rebuild.
+_STORED_COLUMNS = 3  # Raise it when a kind stores other columns. Only caches rebuild.
 _UNREADABLE = [0]
 
 

@@ -58,9 +58,7 @@ def within(pool: Pool | None) -> Iterator[None]:
         _pool.reset(token)
 
 
-def pooled(
-    summarize: Callable[[], Summary], merge: Callable[[Iterator[Summary]], Answer]
-) -> Answer:
+def pooled(summarize: Callable[[], Any], merge: Callable[[Iterator[Any]], Any]) -> Any:
     """Gives every piece `merge` of all the pieces' summaries, which arrive in order.
 
     Every piece must ask the same questions in the same order. Summaries and answers are pickled.

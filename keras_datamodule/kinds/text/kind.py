@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import polars as pl
 
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError, NoSuchFileError, quote
 from keras_datamodule.features.text import Text
 from keras_datamodule.features.token_ids import IdTokenizer, holds_ids, screen_ids
@@ -59,6 +60,9 @@ class TextKind(Kind):
             hint = f'For text in memory, pass a list in a dict: {{{quote(column)}: ["..."]}}.'
             raise DataError(f"{error} {hint}") from error
 
+    def cut_at(self, path: str) -> Any:
+        return "line" if self.line_rule("train", None).column_of(path) else "row"
+
     def setting_files(self) -> list[str]:
         return [path for recipe in self.recipes.values() for path in recipe.files()]
 
@@ -102,7 +106,7 @@ class TextKind(Kind):
         # Held-out rows count too, as they do for classes: their ids need room all the same.
         found = (c.frame[n].explode(empty_as_null=False).max() for c in chunks for n in given)
         named = [token for token in self.tokens.named.values() if not isinstance(token, str)]
-        greatest: Any = max([0, *filter(None, found), *named])
+        greatest: Any = pooling.pooled(lambda: max([0, *filter(None, found), *named]), max)
         return self.tokens.apply(IdTokenizer(recipe.vocab_size or int(greatest) + 1))
 
     def saved_tokenizers(self, tokenizers: Mapping[str, Tokenizer]) -> Json:

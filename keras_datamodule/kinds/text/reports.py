@@ -183,7 +183,7 @@ class StreamReport(TextReport):
 
     def _unit_lengths(self, split: str) -> np.ndarray:
         part = self.overview.parts[split]
-        lengths = part["texts"].lengths if "texts" in part else np.array(part.info["run_lengths"])
+        lengths = part["texts"].lengths if "texts" in part else part["run_lengths"]
         return pick(lengths, part.get(f"units of {split}", range(len(lengths))))
 
 

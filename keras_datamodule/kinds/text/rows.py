@@ -10,6 +10,7 @@ import polars as pl
 
 from keras_datamodule.engine.plan.examples import as_array
 from keras_datamodule.engine.plan.randomness import key_of
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import quote
 from keras_datamodule.features.categorical import Categorical
 from keras_datamodule.features.feature_set import fields_of
@@ -133,7 +134,8 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         # Train's texts may be lists, of words or of ids, where a later source has strings.
         keys |= {n for n in self.texts(job.split) if chunks.schema.get(n, pl.Null()).is_nested()}
         types = {name: type_ for name, type_ in table.types.items() if name not in keys}
-        suffixes = sorted({suffix_of(path) for path in files if not rule.column_of(path)})
+        own = {suffix_of(path) for path in files if not rule.column_of(path)}
+        suffixes = pooling.pooled(lambda: own, lambda pieces: sorted(set().union(*pieces)))
         form = {"column_types": types, "table_suffixes": suffixes}
         _warn_of_tags(chunks, self.inputs[0], self.roles.labels if state is None else ())
         given = self.given_ids(chunks, job.split, state)
@@ -216,11 +218,12 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
 
     def encode(self, loaded: LoadedRows, state: TextRowState, job: Job) -> Json | None:
         given = self.given_ids(loaded.chunks, job.split, state)
+        learnt = super().encode(loaded, state, job)
         job.part.info[UNMARKED] = [] if self.add_markers else given
         for chunk in loaded.chunks:
             self.encode_tokens(chunk, given, state, job)
             job.part.append_frame("places", chunk.places)
-        return super().encode(loaded, state, job)
+        return learnt
 
     def encode_tokens(self, chunk: Chunk, given: list[str], state: TextRowState, job: Job) -> None:
         """Stores the ids of a chunk's texts. The columns in `given` are ids already."""

@@ -9,6 +9,7 @@ import polars as pl
 from keras_datamodule.engine.arrays import offsets_of
 from keras_datamodule.engine.plan.order import apportion
 from keras_datamodule.engine.plan.split import EVAL, TEST, TRAIN, UNUSED, HoldOut
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError
 from keras_datamodule.features import words
 from keras_datamodule.features.text import texts_of
@@ -40,31 +41,23 @@ class RunningText:
         for source, lines in self._parts() if hold_out else ():
             self._counts.append(self._count(lines))
             self._totals[source] += self._counts[-1]
-        self.divide(hold_out)
+        self.splits = np.tile(_runs_of(hold_out)[0], len(ended))
 
     def divide(self, hold_out: HoldOut) -> None:
         """Places the cuts. A fold trains on all before its eval, and leaves the rest unused."""
-        totals, total = self._totals, int(self._totals.sum())
-        evals, tests = hold_out.counts(total, "tokens") if hold_out else (0, 0)
-        splits, asked = [TRAIN, EVAL, TEST], [True, bool(evals), bool(tests)]
-        if hold_out.fold:
-            index, count = hold_out.fold
-            evals = evals or (total - tests) // (count + 1)
-            if not 0 < evals * count < total - tests:
-                raise DataError(
-                    f"{count} folds of {evals:,} tokens leave none of the {total - tests:,} to "
-                    "train the first on. Take fewer folds, or lower `eval_size`."
-                )
-            splits, asked = [TRAIN, EVAL, UNUSED], [True] * 3
-        self.splits = np.tile(np.array(splits, np.uint8)[asked], len(totals))
-        if hold_out:
-            held = np.minimum(apportion(evals, totals), totals)
-            later = apportion(tests, totals)
-            if hold_out.fold:
-                later = later + held * (count - 1 - index)
-            later = np.minimum(later, totals - held)
-            sizes = np.stack([totals - held - later, held, later], axis=1)[:, asked]
-            self._ends = np.cumsum(sizes)  # [runs] In tokens, from the first source's start.
+        self.splits = np.tile(_runs_of(hold_out)[0], len(self._totals))
+        if not hold_out:
+            return
+        if (pool := pooling.current()) is None:
+            self._ends = _run_ends(hold_out, self._totals).ravel()
+            return
+
+        def cut(pieces: list[tuple[int, int]]) -> list[np.ndarray]:
+            sources, tokens = np.array(pieces).T
+            ends = _run_ends(hold_out, np.bincount(sources, tokens).astype(np.int64))
+            return list(ends[sources] - offsets_of(tokens)[:-1, None])  # From each piece's start.
+
+        self._ends = pooling.shared_out(lambda: (pool.source, int(self._totals[0])), cut)
 
     def __iter__(self) -> Iterator[tuple[int, pl.Series]]:
         """Yields each run's number with some of its lines, in order."""
@@ -109,6 +102,32 @@ class RunningText:
         length = words.length_of_first(line[0], self._rule, tokens - int(before[row]))
         head, tail = line.str.slice(0, length), line.str.slice(length)
         return pl.concat([lines[:row], head]), pl.concat([tail, lines[row + 1 :]])
+
+
+def _runs_of(hold_out: HoldOut) -> tuple[np.ndarray, list[bool]]:
+    """The splits of a source's runs, and which of the three possible runs those are."""
+    if hold_out.fold:
+        return np.array([TRAIN, EVAL, UNUSED], np.uint8), [True] * 3
+    asked = [True, bool(hold_out.eval_size), bool(hold_out.test_size)]
+    return np.array([TRAIN, EVAL, TEST], np.uint8)[asked], asked
+
+
+def _run_ends(hold_out: HoldOut, totals: np.ndarray) -> np.ndarray:
+    """`[sources, runs]` Where each run ends, in tokens from the first source's start."""
+    total = int(totals.sum())
+    evals, tests = hold_out.counts(total, "tokens")
+    index, count = hold_out.fold or (0, 1)
+    if hold_out.fold:
+        evals = evals or (total - tests) // (count + 1)
+        if not 0 < evals * count < total - tests:
+            raise DataError(
+                f"{count} folds of {evals:,} tokens leave none of the {total - tests:,} to "
+                "train the first on. Take fewer folds, or lower `eval_size`."
+            )
+    held = np.minimum(apportion(evals, totals), totals)
+    later = np.minimum(apportion(tests, totals) + held * (count - 1 - index), totals - held)
+    sizes = np.stack([totals - held - later, held, later], axis=1)[:, _runs_of(hold_out)[1]]
+    return np.cumsum(sizes).reshape(sizes.shape)
 
 
 class RunningIds(RunningText):

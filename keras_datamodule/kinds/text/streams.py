@@ -1,5 +1,6 @@
 """`StreamKind`: a language model's text as one stream of tokens, cut into windows."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import polars as pl
 from keras_datamodule.engine.arrays import Batch, Ragged, offsets_of
 from keras_datamodule.engine.plan.examples import Examples, Ids, Selection, as_array, pick
 from keras_datamodule.engine.plan.split import TRAIN, HoldOut
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.errors import DataError
 from keras_datamodule.features.text import Text, texts_of
@@ -117,15 +119,18 @@ class StreamKind(TextKind):
             return read()
         chunks = read(**{column: "text"})
         is_typed = takes_ids and not job.reads_by_hook and not id_types([column], job.sources)
-        if is_typed and chunks.schema[column] == pl.String:
+        has_digits = is_typed and chunks.schema[column] == pl.String
+        if has_digits:
             first = next(chunks.select([column])).frame[column].head(64)
-            if first.str.contains(r"^-?\d+$").all() and (own := read()).schema[column].is_integer():
-                return own
+            has_digits = first.str.contains(r"^-?\d+$").all()
+        if pooling.as_first(has_digits) and (own := read()).schema[column].is_integer():
+            return own
         return chunks
 
     def _ends_its_last_line(self, source: Source, job: Job, rule: LineRule) -> bool:
         """Every row is a whole line, but a text file may stop short of a line end."""
-        if not source.paths or job.reads_by_hook:
+        pool = pooling.current()
+        if not source.paths or job.reads_by_hook or (pool and not pool.is_last):
             return True
         last = source.paths[-1]
         is_table = bool(source.files) and rule.is_table(last)
@@ -152,11 +157,12 @@ class StreamKind(TextKind):
     def encode(self, loaded: Any, state: StreamState, job: Job) -> None:
         tokenizer, ledger = state.tokenizers["text"], job.reading.ledger
         if isinstance(loaded, RunningText):
-            job.part.info["run_lengths"] = lengths = [0] * len(loaded.splits)
+            lengths = np.zeros(len(loaded.splits), np.int64)
             for run, lines in loaded:
                 ids = stream_ids(tokenizer, lines, not self._recipe.learns, ledger)
                 job.part.append({"stream": ids})
                 lengths[run] += len(ids)
+            job.part.append({"run_lengths": lengths})
             return
         opens = self.pack and job.split == "predict"
         markers = Markers(before=start_and_end(tokenizer)[:1] if opens else ())
@@ -184,8 +190,13 @@ class StreamKind(TextKind):
     def _running(
         self, part: Part, split: str, runs: Ids, tokenizer: Tokenizer
     ) -> tuple[TokenWindows, TokenStream, Notes]:
-        lengths, shift = np.array(part.info["run_lengths"]), 1 + self.lead
-        firsts, lengths = pick(offsets_of(lengths), runs), pick(lengths, runs)
+        # Each piece of a source has runs of its own. Those of one split follow each other.
+        shift, all_lengths = 1 + self.lead, part["run_lengths"]
+        own, starts = pick(all_lengths, runs), pick(offsets_of(all_lengths), runs)
+        bounds = np.searchsorted(as_array(runs), offsets_of(np.array(part.info["units"])))
+        lengths = np.diff(offsets_of(own)[bounds])
+        pairs = itertools.pairwise(bounds)
+        firsts = np.array([starts[a + np.argmax(own[a:b] > 0)] for a, b in pairs])
         next_only = self.target_mode == "next"
         windows = TokenWindows(
             firsts, lengths - shift, self.sequence_length, self.stride, next_only

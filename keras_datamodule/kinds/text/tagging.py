@@ -100,6 +100,9 @@ class TaggingKind(TextRowKind):
     def _is_conll(self, path: str) -> bool:
         return not self.line_rule("train", None).is_table(path)
 
+    def cut_at(self, path: str) -> Any:
+        return "file" if self._is_conll(path) else "row"
+
     def read_file(self, sources: Sequence[Source], reading: Reading, state: Any) -> Iterator[Chunk]:
         if self._is_conll(sources[0].files[0]):
             return read_conll(sources[0].files, self.texts("train"), reading)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import quote, suggest
 from keras_datamodule.features.text import refuse_other_types
 from keras_datamodule.features.token_ids import as_lists, holds_ids, ids_of
@@ -65,7 +66,10 @@ def screen_tags(
 
 def learn_tags(columns: Iterable[pl.Series], given: Sequence[str]) -> dict[str, Any]:
     """The classes: `class_names`, unless the tags are ids, and `num_classes`."""
-    found = sorted({tag for lists in columns for tag in flat(lists).unique()})
+    found = pooling.pooled(
+        lambda: {tag for lists in columns for tag in flat(lists).unique()},
+        lambda pieces: sorted(set().union(*pieces)),
+    )
     if given or not found or isinstance(found[0], str):
         names = list(given) or found
         return {"class_names": names, "num_classes": len(names)}

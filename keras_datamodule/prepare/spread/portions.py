@@ -28,7 +28,7 @@ from keras_datamodule.readers.matching import ColumnChoice, select
 from keras_datamodule.readers.memory.frames import normalize, to_frame
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
-from keras_datamodule.readers.tables import Table
+from keras_datamodule.readers.tables import ColumnType, Table
 from keras_datamodule.readers.types.cells import Piece
 from keras_datamodule.readers.types.survey import Survey
 
@@ -161,7 +161,7 @@ class PortionJob(Job):
         columns: Sequence[str] = (),
         optional: Sequence[str] = (),
         others: bool = True,
-        types: Types = {},
+        types: Mapping[str, ColumnType] = {},
     ) -> Table:
         def choice() -> ColumnChoice:
             return ColumnChoice(columns, optional, others, types, self.reading.limits)

@@ -72,7 +72,7 @@ def _call(function: Callable[..., Any], arguments: Any, driver: Any, ticket: str
         return _fresh_process().submit(_call, function, arguments, driver, ticket).result()
     if (os.getpid(), uuid.getnode()) != driver:
         _catch_warnings()
-    token = _caught.set(caught := [])
+    token = _caught.set(caught := list[Warning]())
     try:
         return function(*arguments), caught
     finally:

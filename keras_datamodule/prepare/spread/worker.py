@@ -162,7 +162,7 @@ class _Attempt:
         source = dataclasses.replace(self.portion.source, index=0)
         job = self.work.recipe.job(self.work.split, [source], writer, learnt)
         reading = dataclasses.replace(job.reading, ledger=ledger or job.reading.ledger)
-        own = {"reading": reading, "sizes": PooledHoldOut(**vars(job.sizes))}
+        own: Any = {"reading": reading, "sizes": PooledHoldOut(**vars(job.sizes))}
         return PortionJob(**vars(job) | own, span=self.portion.span)
 
     def _clear_scratch(self) -> None:
