@@ -30,6 +30,8 @@ Usage: keras-datamodule COMMAND [FLAGS]
              --workdir=DIR  --input=FILE  --output=FILE  [--custom=package.module:name]
   export   Write a saved run as a SavedModel that takes raw columns.
              --workdir=DIR  --output=DIR  [--custom=package.module:name]
+  prepare  Fill --config.data.cache_dir, here or on a Dask cluster.
+             --config=NAME  [--scheduler=ADDRESS]
   inspect  Show splits, shapes, statistics, warnings and one decoded batch.
              --config=NAME  [--json]
   profile  Measure the pipeline, and how long the model waits for it.
@@ -50,6 +52,7 @@ _FLAGS_OF = {
     "evaluate": ("workdir", "split", "by", "metrics", "output", "predictions", "custom"),
     "predict": ("workdir", "input", "output", "custom"),
     "export": ("workdir", "output", "custom"),
+    "prepare": ("config", "scheduler"),
     "inspect": ("config", "json"),
     "profile": ("config", "steps", "model", "json"),
 }
@@ -107,6 +110,7 @@ def _parse(arguments: list[str]) -> tuple[str, dict, dict[str, str]]:
     flags.DEFINE_string("workdir", None, "The run's folder.", flag_values=values)
     flags.DEFINE_multi_string("input", [], "FILE, or COLUMN=FILE.", flag_values=values)
     flags.DEFINE_string("output", None, "The file or folder to write.", flag_values=values)
+    flags.DEFINE_string("scheduler", "", "A Dask scheduler's address.", flag_values=values)
     flags.DEFINE_string("split", "", "train, eval or test.", flag_values=values)
     flags.DEFINE_list("by", [], "Columns to score by.", flag_values=values)
     flags.DEFINE_list("metrics", [], "Names of metrics.", flag_values=values)

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import polars as pl
@@ -234,9 +235,13 @@ class DataModule:
 
     # What users call.
 
-    def prepare(self) -> Self:
-        """Reads, splits, learns and encodes, once. Every other member calls it when it must."""
-        Core(self).prepare()
+    def prepare(self, executor: Executor | None = None) -> Self:
+        """Reads, splits, learns and encodes, once. Every other member calls it when it must.
+
+        Args:
+            executor: Has its workers do it, a piece each, in a `cache_dir` that they all share.
+        """
+        Core(self).prepare(executor)
         return self
 
     def preprocess(self, rows: Any) -> Any:

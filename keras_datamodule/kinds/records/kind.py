@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -22,10 +22,11 @@ from keras_datamodule.kinds.records import reading
 from keras_datamodule.kinds.records.graph import record_graph
 from keras_datamodule.kinds.records.reports import RecordReport
 from keras_datamodule.kinds.records.state import RecordState
+from keras_datamodule.readers.agreement import agreed_examples
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.tfrecord.examples import read_examples
+from keras_datamodule.readers.tfrecord.examples import ExampleTable, Field, read_examples
 from keras_datamodule.readers.tfrecord.framing import read_records
 
 
@@ -48,17 +49,21 @@ class RecordKind(RowKind[RecordState]):
     def read(self, job: Job, specs: Wanted, state: RecordState | None) -> LoadedRows:
         wanted = self.columns(job, specs, state)
         wanted["others"] = state is None and not self.roles.features
-        if isinstance(job, SampleJob):
-            records = job.records
-        elif not job.reads_by_hook and reading.are_records(job.sources):
-            records = (c for s in job.sources for c in read_records(s.files, job.reading, s.index))
-        else:
+        is_sample = isinstance(job, SampleJob)
+        if not is_sample and (job.reads_by_hook or not reading.are_records(job.sources)):
             table = job.read_table(**wanted)
             return LoadedRows(table.chunks, table.types, {"column_types": table.types})
         del wanted["types"]
         fields = reading.record_fields(specs) | (state.fields if state else {})
         fields = {n: fields[n] for n in (*wanted["columns"], *wanted["optional"]) if n in fields}
-        parsed = reading.parse(records, job.reading, specs, fields, **wanted)
+
+        def parse(types: Mapping[str, Field], also: list[str]) -> ExampleTable:
+            files = (c for s in job.sources for c in read_records(s.files, job.reading, s.index))
+            records = job.records if isinstance(job, SampleJob) else files
+            asked: dict[str, Any] = wanted | {"columns": [*wanted["columns"], *also]}
+            return reading.parse(records, job.reading, specs, types, **asked)
+
+        parsed = agreed_examples(parse, fields, job.reading.ledger)
         return LoadedRows(parsed.chunks, parsed.types, {"fields": parsed.types})
 
     def read_file(

@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any, Literal, Self, Unpack
 
 import numpy as np
@@ -174,8 +175,8 @@ class TimeSeriesDataModule(TableModule):
     def make_kind(self) -> Kind:
         return self.__kind
 
-    def prepare(self) -> Self:
-        super().prepare()
+    def prepare(self, executor: Executor | None = None) -> Self:
+        super().prepare(executor)
         if isinstance(stored := Core(self).held.prepared, Stored):
             # MASE looks back over the sources before the one that it scores.
             parts = [stored.parts[split] for split in stored.ledgers]
