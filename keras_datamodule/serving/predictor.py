@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +18,7 @@ from keras_datamodule.kind.request import checked_outputs, count_rows, joined
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.preprocess import Preprocessor
 from keras_datamodule.serving.runs import open_run
+from keras_datamodule.serving.single import SingleStep
 
 # On JAX, Keras takes the weights out of a model while it predicts, so calls must take turns.
 _TURNS: weakref.WeakKeyDictionary[Any, threading.Lock] = weakref.WeakKeyDictionary()
@@ -56,6 +57,7 @@ class Predictor:
         extras = with_top_k(extras_of(probabilities, quantiles), core, top_k)
         self._extras = for_model(extras, model)
         self._preprocessor = Preprocessor(core)
+        self._single = SingleStep(model)
         self._turn = _TURNS.setdefault(model, threading.Lock())
 
     @classmethod
@@ -78,7 +80,9 @@ class Predictor:
         """Predicts for a list of dicts, a dict of lists or a frame."""
         own = self._preprocessor
         part, examples = own.encode(rows)
-        request = _RequestInMemory("predict", part, examples, own.batches, self._extras)
+        request = _RequestInMemory(
+            "predict", part, examples, own.batches, self._extras, single=self._single
+        )
         with self._turn:
             return own.kind.predict(self.model, request, own.state)
 
@@ -87,7 +91,11 @@ class Predictor:
 class _RequestInMemory(Request):
     """Its batches are NumPy already. Neither tf.data nor a progress bar is worth starting."""
 
+    single: SingleStep = field(kw_only=True)
+
     def outputs(self, model: Any) -> Any:
+        if self.single.is_usable and len(self.examples) == 1 and not self.examples.widths:
+            return next(self.each(self.single))
         batches = list(self.batch_outputs(model))
         return batches[0] if len(batches) == 1 else joined(batches)
 
