@@ -12,7 +12,17 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-FILES = ("timeseries", "records", "ranking", "interactions", "text", "tables", "engine", "serving")
+FILES = (
+    "timeseries",
+    "records",
+    "ranking",
+    "interactions",
+    "text",
+    "tables",
+    "preparation",
+    "engine",
+    "serving",
+)
 PARTS = ("speed", "fits", "scale", "memory")
 
 

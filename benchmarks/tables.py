@@ -1,7 +1,6 @@
-"""What detecting and checking cost on clean CSV files, and how tables scale."""
+"""How tables scale, in files and in bytes."""
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,30 +8,9 @@ import numpy as np
 import polars as pl
 
 import keras_datamodule as kdm
-from benchmarks.harness import Bench, Figure, Row, seconds
-from keras_datamodule.kind.protocol import Job
-from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.spool import Spool
-from keras_datamodule.readers.tables import Table
+from benchmarks.harness import Bench, Figure, seconds
 
 LARGE = "A CSV of 11 columns"
-
-
-class PlainPolars:
-    """Makes a module read with `scan_csv` alone, which detects and checks nothing."""
-
-    def _read_table(self, job: Job, **_: Any) -> Table:
-        (path,) = job.sources[0].files
-
-        def chunks() -> Iterator[Chunk]:
-            line = 2
-            for frame in pl.scan_csv(path).collect_batches():
-                yield Chunk.at(frame, path, "line", line)
-                line += frame.height
-
-        spool = Spool(chunks(), job.reading.scratch)
-        kinds: dict[Any, Any] = {pl.Float64: "float", pl.Int64: "number", pl.String: "string"}
-        return Table(spool, {name: kinds[dtype] for name, dtype in spool.schema.items()})
 
 
 def records(rows: int, seed: int = 0) -> pl.DataFrame:
@@ -43,46 +21,6 @@ def records(rows: int, seed: int = 0) -> pl.DataFrame:
         colour=pl.Series(["red", "green", "blue"]).gather(rng.integers(0, 3, rows)),
         label=rng.integers(0, 2, rows),
     )
-
-
-def series(rows: int) -> pl.DataFrame:
-    times = pl.Series(np.datetime64("2000", "ms") + np.arange(rows) * np.timedelta64(1, "m"))
-    values = np.random.default_rng(0).normal(size=(rows, 7)).round(5)
-    return pl.DataFrame(values).with_columns(date=times.dt.to_string("%F %T"))
-
-
-def texts(rows: int) -> pl.DataFrame:
-    rng = np.random.default_rng(0)
-    words = pl.Series([f"word{i}" + "," * (i % 20 == 0) for i in range(5000)])
-    lists = words.gather(rng.integers(0, len(words), 12 * rows)).reshape((rows, 12))
-    return pl.DataFrame({"text": lists.arr.join(" "), "label": rng.integers(0, 2, rows)})
-
-
-def prepare(make: Callable[[], kdm.DataModule], rows: int) -> int:
-    make().prepare()
-    return rows
-
-
-def speed(bench: Bench) -> Iterator[Row]:
-    rows = bench.size(600_000, 2000)
-    cases: dict[str, tuple[pl.DataFrame, Any, dict[str, Any]]] = {
-        "records": (records(rows), kdm.RecordDataModule, {"label": "label"}),
-        "a time series": (series(rows), kdm.TimeSeriesDataModule, {"time": "date", "window": 96}),
-        "text": (texts(rows // 4), kdm.TextDataModule, {}),
-    }
-    for name, (frame, module, options) in cases.items():
-        path = bench.folder / "clean.csv"
-        frame.write_csv(path)
-        classes = {"ours": module, "plain": type("Plain", (PlainPolars, module), {})}
-        makers = {key: functools.partial(cls, path, **options) for key, cls in classes.items()}
-        firsts = [next(make().train_dataset().as_numpy_iterator()) for make in makers.values()]
-        np.testing.assert_equal(*firsts)
-        rates = bench.race(
-            {key: functools.partial(prepare, make, frame.height) for key, make in makers.items()}
-        )
-        against = "the same with a plain chunked Polars read"
-        workload = f"Preparing {name} from a clean CSV"
-        yield Row(workload, against, rates["ours"], rates["plain"], 1.10, as_time=True)
 
 
 def scale(bench: Bench) -> Iterator[Figure]:

@@ -6,7 +6,7 @@ import pytest
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["timeseries", "records", "ranking", "text"])
+@pytest.mark.parametrize("name", ["timeseries", "records", "ranking", "text", "preparation"])
 def test_a_benchmark_runs_and_its_baselines_yield_our_examples(name, data_dir, monkeypatch):
     monkeypatch.setenv("KDM_DATA_DIR", str(data_dir))
     command = [sys.executable, "-m", "benchmarks", name, "speed", "--quick"]
