@@ -141,11 +141,14 @@ class CategoricalEncoder(Encoder):
         ids = self._ids(keys)
         missing = keys.is_null().to_numpy()
         if not self.spec.hash_buckets:
-            ledger.count(f"unknown values in {quote(self.name)}", (ids[~missing] == UNKNOWN).sum())
+            unknown = np.count_nonzero(ids == UNKNOWN) - keys.null_count()
+            ledger.count(f"unknown values in {quote(self.name)}", int(unknown))
             if not column.values.dtype.is_numeric():
                 # Whoever lists two spellings in a vocabulary means both.
-                doubtful = keys.filter(ids == UNKNOWN) if self.spec.vocabulary else keys
-                self.vocabulary.count_lookalikes(self.name, doubtful, ledger)
+                if self.spec.vocabulary:
+                    self.vocabulary.count_lookalikes(self.name, keys.filter(ids == UNKNOWN), ledger)
+                else:
+                    self.vocabulary.count_lookalikes(self.name, keys, ledger, ids)
         ids[missing] = self.fill
         rows = column.arrange(ids, self.spec.shape or (), self.fill)
         return {"ids": cells.finish_rows(self.name, rows, missing, self.max_length, ledger)}
@@ -199,6 +202,8 @@ def not_text(values: pl.Series) -> np.ndarray:
 
 def screen_text(name: str, chunk: Chunk, ledger: Ledger) -> Chunk:
     """Rejects the rows that `keys_of` can't read."""
+    if chunk.frame[name].dtype == pl.String:
+        return chunk
     column = Cells.of(chunk.frame[name])
     problem = "is not UTF-8 text or a number. Fix it, or keep bytes as they are with kdm.Raw()."
     return cells.reject_values(name, column, not_text(column.values), problem, chunk, ledger)

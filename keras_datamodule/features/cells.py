@@ -36,8 +36,11 @@ class Cells:
             if not column.has_nulls():
                 return cls(column, np.ones(len(column), np.int64))
             return cls(column.drop_nulls(), column.is_not_null().to_numpy().astype(np.int64))
-        counts = column.arr.len() if isinstance(column.dtype, pl.Array) else column.list.len()
-        lengths = counts.fill_null(0).to_numpy().astype(np.int64)
+        if isinstance(column.dtype, pl.Array) and not column.has_nulls():
+            lengths = np.full(len(column), column.dtype.size)
+        else:
+            counts = column.arr.len() if isinstance(column.dtype, pl.Array) else column.list.len()
+            lengths = counts.fill_null(0).to_numpy().astype(np.int64)
         values = column.explode(empty_as_null=False, keep_nulls=False)
         if not isinstance(values.dtype, pl.List | pl.Array):
             return cls(values, lengths)
@@ -46,6 +49,8 @@ class Cells:
 
     def rows_with(self, marked: np.ndarray) -> np.ndarray:
         """Turns a bool for each value into a bool for each row."""
+        if not marked.any():
+            return np.zeros(len(self.lengths), bool)
         return np.diff(offsets_of(marked)[offsets_of(self.lengths)]) > 0
 
     def arrange(self, values: np.ndarray, shape: Shape, absent: Any) -> Column:
@@ -139,7 +144,7 @@ def finish_rows(
         lengths = np.minimum(rows.lengths, max_length)
         rows = Ragged.from_lengths(rows.values[spans(rows.offsets[:-1], lengths)], lengths)
     absent = 0 if isinstance(rows, Ragged) else rows.size - missing.size
-    ledger.count(f"missing values filled in {quote(name)}", missing.sum() + absent)
+    ledger.count(f"missing values filled in {quote(name)}", np.count_nonzero(missing) + absent)
     return rows
 
 

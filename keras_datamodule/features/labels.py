@@ -253,7 +253,7 @@ class ClassEncoder(Encoder):
         if (ids < 0).any():  # The row is counted and split by now, so it can't be skipped.
             self.screen(chunk, Ledger())
         if not self.spec.names:
-            self.vocabulary.count_lookalikes(self.name, keys, ledger)
+            self.vocabulary.count_lookalikes(self.name, keys, ledger, ids)
         return {"ids": Ragged.from_lengths(ids, column.lengths) if self.spec.several else ids}
 
     def gather(self, columns: Columns, rows: np.ndarray, width: int | None) -> np.ndarray:

@@ -268,9 +268,8 @@ def _unmask(numbers: pl.Series) -> tuple[np.ndarray, np.ndarray]:
 
 def _beyond(numbers: pl.Series, dtype: str) -> np.ndarray:
     """Which values `dtype` can't hold. Missing ones pass."""
-    values, missing = _unmask(numbers)
     with np.errstate(over="ignore", invalid="ignore"):
-        cast = values.astype(dtype, copy=False)
-    if dtype.startswith("float"):
-        return np.isinf(cast)
-    return (cast != values) & ~missing
+        if dtype.startswith("float"):
+            return np.isinf(numbers.to_numpy().astype(dtype, copy=False))
+        values, missing = _unmask(numbers)
+        return (values.astype(dtype, copy=False) != values) & ~missing

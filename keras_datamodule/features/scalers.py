@@ -38,7 +38,9 @@ class Scaler:
         if self.method == "log1p":
             return np.sign(values) * np.log1p(np.abs(values))
         center, spread = self._of(groups, values.ndim)
-        return self._logs(np.log1p, (values - center) / spread)
+        scaled = values - center
+        scaled /= spread
+        return self._logs(np.log1p, scaled)
 
     def invert(self, values: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
         """Undoes `apply`."""
@@ -105,7 +107,7 @@ class Statistics:
         """Takes in `[rows, columns]`, which may be memory-mapped."""
         step = max(1, _BLOCK_CELLS // max(1, len(self.mean)))
         for start in range(0, len(values), step):
-            self._add(np.array(values[start : start + step], np.float64, order="C"))
+            self._add(np.array(values[start : start + step], np.float64))
 
     def _add(self, values: np.ndarray) -> None:
         if self.method == "robust":
@@ -114,13 +116,16 @@ class Statistics:
             self.low = np.fmin(self.low, np.fmin.reduce(values))
             self.high = np.fmax(self.high, np.fmax.reduce(values))
         missing = np.isnan(values)
-        values[missing] = 0
-        count = len(values) - missing.sum(0) if missing.any() else len(values)
+        count: Any = len(values)
+        if has_gaps := missing.any():
+            values[missing] = 0
+            count -= missing.sum(0)
         mean = values.sum(0) / np.maximum(count, 1)
         squares = 0
         if self.method == "standard":
             values -= mean
-            values[missing] = 0
+            if has_gaps:
+                values[missing] = 0
             squares = np.einsum("ij,ij->j", values, values)
         self._update(count, mean, squares)
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.reading import Reading
 
 _MERGE_ROWS = 1 << 18
-_MOST_IN_ENUM = 1 << 16  # Every cast to an Enum takes time for each of its values.
+_LOOKALIKES = "values kept apart from a near-identical spelling in "
 
 
 class Counts:
@@ -57,28 +57,51 @@ class Counts:
 
 
 class _Places:
-    """Finds strings among many distinct ones, by a search of their sorted hashes."""
+    """Finds strings among distinct ones, in a hash table that is built once.
+
+    Polars would build its own for every call, which takes long for a large vocabulary. A value
+    sits in the slot that its hash names or, if that was taken, in the next free one.
+    """
 
     def __init__(self, values: pl.Series) -> None:
         self.values = values
-        self._enum = pl.Enum(values) if len(values) <= _MOST_IN_ENUM else None
-        for seed in itertools.count() if self._enum is None else ():
-            hashes = values.hash(seed).to_numpy()
-            self._seed, self._order = seed, np.argsort(hashes).astype(np.int32)
-            self._hashes = hashes[self._order]
-            same = np.flatnonzero(self._hashes[1:] == self._hashes[:-1])
-            if values.gather(self._order[same]).equals(values.gather(self._order[same + 1])):
+        for self._seed in itertools.count():
+            hashes = values.hash(self._seed).to_numpy()
+            ordered = np.sort(hashes)
+            shared = np.count_nonzero(ordered[1:] == ordered[:-1])
+            if not shared or shared == len(values) - values.n_unique():
                 break  # No two strings share a hash.
+        self._hashes = hashes
+        self._bits = max(12, (3 * len(values)).bit_length())
+        self._table = np.full(1 << self._bits, -1, np.int32)
+        # Backwards, so that the first values, which are the commonest, win their slots.
+        waiting, slots = np.arange(len(values), dtype=np.int32)[::-1], self._slots(hashes)[::-1]
+        while len(waiting):
+            is_free = self._table[slots] < 0
+            self._table[slots[is_free]] = waiting[is_free]
+            lost = self._table[slots] != waiting
+            waiting, slots = waiting[lost], (slots[lost] + 1) % len(self._table)
 
-    def of(self, strings: pl.Series) -> pl.Series:
-        """Each string's place, as Int32. Null if it has none."""
-        if self._enum is not None:
-            return strings.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
+    def of(self, strings: pl.Series) -> np.ndarray:
+        """Each string's place, as int32. -1 if it has none."""
+        if not len(self.values):
+            return np.full(len(strings), -1, np.int32)
         strings = strings.cast(pl.String)
         hashes = strings.hash(self._seed).to_numpy()
-        order, places = np.argsort(hashes), np.empty(len(hashes), np.int32)  # Sorted is quicker.
-        places[order] = self._order.take(np.searchsorted(self._hashes, hashes[order]), mode="clip")
-        return pl.Series(places).set(self.values.gather(places).ne_missing(strings), None)
+        places = self._table.take(slots := self._slots(hashes))
+        rows = np.flatnonzero((self._hashes.take(places) != hashes) & (places >= 0))
+        while len(rows):
+            slots[rows] += 1
+            places[rows] = found = self._table.take(slots[rows], mode="wrap")
+            rows = rows[(self._hashes.take(found) != hashes[rows]) & (found >= 0)]
+        # An unlisted string may have the hash of a listed one.
+        differs = self.values.gather(np.maximum(places, 0).view(np.uint32)).ne_missing(strings)
+        if differs.any():
+            places[differs.to_numpy()] = -1
+        return places
+
+    def _slots(self, hashes: np.ndarray) -> np.ndarray:
+        return (hashes >> np.uint64(64 - self._bits)).view(np.int64)
 
 
 class Vocabulary:
@@ -94,36 +117,55 @@ class Vocabulary:
 
     def lookup(self, values: pl.Series, unknown: int) -> np.ndarray:
         """The int32 ids of a String series. A null or an unlisted string gets `unknown`."""
-        return (self._places.of(values) + self.first_id).fill_null(unknown).to_numpy(writable=True)
+        places = self._places.of(values)
+        is_unlisted = places < 0
+        places += self.first_id
+        places[is_unlisted] = unknown
+        return places
 
-    def count_lookalikes(self, name: str, values: pl.Series, ledger: Ledger) -> None:
-        """Counts the values that are another spelling of a listed one: "north" beside "North"."""
-        firsts, folded = self._first_spellings
-        odd = values.drop_nulls()
-        odd = odd.filter(firsts.of(odd).is_null())
-        if not len(odd):
+    def count_lookalikes(
+        self, name: str, values: pl.Series, ledger: Ledger, ids: np.ndarray | None = None
+    ) -> None:
+        """Counts the values that are another spelling of a listed one: "north" beside "North".
+
+        `ids` spares a second `lookup`. An unlisted value's must be below `first_id`.
+        """
+        places = self._places.of(values) if ids is None else ids - self.first_id
+        is_first, firsts, folded = self._first_spellings
+        is_odd = places < 0
+        if len(firsts) < len(self):
+            is_odd |= ~is_first.take(places, mode="clip")
+        if not is_odd.any():
             return
-        usual = firsts.values.gather(folded.of(_folded(odd)))
-        pairs = pl.DataFrame({"odd": odd, "usual": usual}).drop_nulls()
-        if pairs.height:
-            start = f"values kept apart from a near-identical spelling in {quote(name)}"
-            note = next((note for note in ledger.counts if note.startswith(start)), None)
-            ledger.count(note or f"{start}, as {_pair(*pairs.row(0))}", len(pairs))
+        odd = values.filter(is_odd).drop_nulls()
+        usual = folded.of(_folded(odd))
+        if len(rows := np.flatnonzero(usual >= 0)):
+            pair = _pair(odd[int(rows[0])], firsts[int(usual[rows[0]])])
+            add_counts({f"{_LOOKALIKES}{quote(name)}, as {pair}": len(rows)}, ledger)
 
     @functools.cached_property
-    def _first_spellings(self) -> tuple[_Places, _Places]:
-        """The first value that has each folded form, and those forms in the same order."""
+    def _first_spellings(self) -> tuple[np.ndarray, pl.Series, _Places]:
+        """Which values are the first with their folded form, those values, and their forms."""
         values = self._places.values
         folded = _folded(values)
         if folded.equals(values) and (folded != "").all():
-            return self._places, self._places
+            return np.ones(len(values), bool), values, self._places
         is_first = folded.is_first_distinct() & (folded != "")
-        firsts = self._places if is_first.all() else _Places(values.filter(is_first))
-        return firsts, _Places(folded.filter(is_first))
+        return is_first.to_numpy(), values.filter(is_first), _Places(folded.filter(is_first))
+
+
+def add_counts(counts: Mapping[str, int], ledger: Ledger) -> None:
+    """Adds to the ledger. A column's lookalikes are counted under the first example of them."""
+    for note, number in counts.items():
+        start = note[: note.find('", as "') + 1] if note.startswith(_LOOKALIKES) else None
+        earlier = (old for old in ledger.counts if start and old.startswith(start))
+        ledger.count(next(earlier, note), number)
 
 
 def _folded(values: pl.Series) -> pl.Series:
     """Without case, Unicode form, spacing or a final stop. "C++" and "A-" keep their signs."""
+    if not values.str.contains(r"[^a-z0-9_-]").any():  # Most ids. This takes one pass, not four.
+        return values
     plain = values.str.normalize("NFKC").str.to_lowercase()
     return plain.str.replace_all(r"[\s\p{Cf}]+", "").str.strip_chars_end(".,;:\u3002")
 

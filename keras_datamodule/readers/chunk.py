@@ -33,9 +33,7 @@ class Chunk:
         """Rows of the file `name`. `numbers` holds each row's line or record, or the first's."""
         if not isinstance(numbers, np.ndarray):
             numbers = np.arange(numbers, numbers + frame.height)
-        origin = pl.Series("origin", [f"{name}, {unit}"]).new_from_index(0, len(numbers))
-        sources = pl.Series("source", np.full(len(numbers), source, np.int32))
-        return cls(frame, pl.DataFrame([origin, pl.Series("number", numbers, pl.Int64), sources]))
+        return cls(frame, places_of(f"{name}, {unit}", numbers, source))
 
     @classmethod
     def across(
@@ -106,6 +104,17 @@ class Chunk:
             problem = problem.replace("{value}", quote(self.frame[column][row]))
         ledger.fault(self.error(row, column, problem), int(bad.sum()))
         return self.filter(~bad)
+
+
+def places_of(origin: str, numbers: np.ndarray, source: int) -> pl.DataFrame:
+    """A chunk's `places`, for rows of one file. Polars holds a literal once, not for each row."""
+    return (
+        pl.Series("number", numbers, pl.Int64)
+        .to_frame()
+        .select_seq(
+            pl.lit(origin).alias("origin"), "number", pl.lit(source, pl.Int32).alias("source")
+        )
+    )
 
 
 def batches(

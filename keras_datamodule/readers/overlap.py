@@ -30,6 +30,13 @@ def parse_ahead(
     yield from started
 
 
+def map_ahead(
+    work: Callable[[Job], Parsed], jobs: Iterable[Job], count: int = 1
+) -> Iterator[Parsed]:
+    """As `map`, with up to `count` later jobs under way on other threads."""
+    return (done.result() for _, done in parse_ahead(work, jobs, count))
+
+
 def _start(pool: Executor, parse: Callable[[Job], Parsed], job: Job) -> Future[Parsed]:
     try:
         return pool.submit(parse, job)

@@ -1,14 +1,17 @@
 """Keeps a source's chunks for further passes, in bounded memory."""
 
+import functools
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from keras_datamodule.readers.chunk import Chunk, batches
+from keras_datamodule.readers.chunk import Chunk, batches, places_of
+from keras_datamodule.readers.overlap import map_ahead
 
 _CHUNK_BYTES = 4 << 20  # Smaller chunks are joined, so that many small files cost no more than one.
 _FEW_CHUNKS = 2  # So few are joined without copying them into one block of memory.
@@ -23,17 +26,20 @@ class Spool:
     """
 
     def __init__(self, chunks: Iterable[Chunk], scratch: Path) -> None:
-        self._kept: list[Chunk | str] = []
+        self._kept: list[Chunk | _Spilled] = []
         self.schema = pl.Schema()  # Of the first chunk.
-        self.rows = 0
         self.class_names: dict[str, list[str]] = {}  # In order, where the source declares them.
-        in_memory = 0
-        for chunk in _join_small(chunks):
+        joined, in_memory = _join_small(chunks), 0
+        for chunk in joined:
             if not self._kept:
                 self.schema = chunk.frame.schema
-            self.rows += len(chunk)
             in_memory += _size(chunk)
-            self._kept.append(chunk if in_memory <= _MEMORY_BYTES else _spill(chunk, scratch))
+            if in_memory <= _MEMORY_BYTES:
+                self._kept.append(chunk)
+            else:  # This takes all the rest.
+                spill = functools.partial(_Spilled.of, scratch=scratch)
+                self._kept += map_ahead(spill, itertools.chain([chunk], joined))
+        self.rows = sum(map(len, self._kept))
 
     def __iter__(self) -> Iterator[Chunk]:
         return self.select()
@@ -42,15 +48,19 @@ class Spool:
         self, columns: Sequence[str] | None = None, keep: np.ndarray | None = None
     ) -> Iterator[Chunk]:
         """Yields only `columns`, and only the rows where `keep`, one bool per row, is true."""
-        start = 0
-        for kept in self._kept:
-            chunk = _load(kept, columns)
-            stop = start + len(chunk)
-            if keep is not None and not keep[start:stop].all():
-                chunk = chunk.filter(keep[start:stop])
-            start = stop
-            if len(chunk):
-                yield chunk
+
+        def load(job: tuple[Chunk | _Spilled, int]) -> Chunk:
+            kept, stop = job
+            chunk = kept if isinstance(kept, Chunk) else kept.load(columns)
+            if columns is not None:
+                chunk = chunk.with_frame(chunk.frame[list(columns)] if columns else pl.DataFrame())
+            if keep is not None and not (own := keep[stop - len(chunk) : stop]).all():
+                chunk = chunk.filter(own)
+            return chunk
+
+        jobs = zip(self._kept, itertools.accumulate(map(len, self._kept)), strict=True)
+        is_on_disk = bool(self._kept) and isinstance(self._kept[-1], _Spilled)
+        yield from filter(len, map_ahead(load, jobs) if is_on_disk else map(load, jobs))
 
     def column(self, name: str) -> pl.Series:
         """One whole column, in memory."""
@@ -72,20 +82,43 @@ def _join_small(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
             yield joined if len(batch) <= _FEW_CHUNKS else joined.rechunk()
 
 
-def _spill(chunk: Chunk, scratch: Path) -> str:
-    handle, path = tempfile.mkstemp(dir=scratch)
-    with open(handle, "wb") as rows, open(f"{path}.places", "wb") as places:
-        chunk.frame.write_ipc(rows)
-        chunk.places.write_ipc(places, compression="lz4")
-    return path
+@dataclass(frozen=True)
+class _Spilled:
+    """A chunk on disk, as Arrow streams, which Polars reads in half the time of Arrow files.
 
+    Attributes:
+        first: The first row's place, if the others just count on from it. Else all are on disk.
+    """
 
-def _load(kept: Chunk | str, columns: Sequence[str] | None) -> Chunk:
-    if isinstance(kept, str):
-        with open(kept, "rb") as rows, open(f"{kept}.places", "rb") as places:
+    path: str
+    rows: int
+    first: tuple[str, int, int] | None
+
+    @classmethod
+    def of(cls, chunk: Chunk, scratch: Path) -> "_Spilled":
+        handle, path = tempfile.mkstemp(dir=scratch)
+        with open(handle, "wb") as rows:
+            chunk.frame.write_ipc_stream(rows)
+        first = chunk.places.row(0) if len(chunk) else None
+        if first and chunk.places.equals(_counting_on(first, len(chunk))):
+            return cls(path, len(chunk), first)
+        with open(f"{path}.places", "wb") as places:
+            chunk.places.write_ipc_stream(places, compression="lz4")
+        return cls(path, len(chunk), None)
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def load(self, columns: Sequence[str] | None) -> Chunk:
+        with open(self.path, "rb") as rows:
             wanted = None if columns is None else list(columns)
-            frame = pl.DataFrame() if wanted == [] else pl.read_ipc(rows, columns=wanted)
-            kept = Chunk(frame, pl.read_ipc(places))
-    if columns is None:
-        return kept
-    return kept.with_frame(kept.frame[list(columns)] if columns else pl.DataFrame())
+            frame = pl.DataFrame() if wanted == [] else pl.read_ipc_stream(rows, columns=wanted)
+        if self.first:
+            return Chunk(frame, _counting_on(self.first, self.rows))
+        with open(f"{self.path}.places", "rb") as places:
+            return Chunk(frame, pl.read_ipc_stream(places))
+
+
+def _counting_on(first: tuple[str, int, int], rows: int) -> pl.DataFrame:
+    origin, number, source = first
+    return places_of(origin, np.arange(number, number + rows), source)

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -10,11 +10,15 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.engine.plan.split import HoldOut
+from keras_datamodule.engine.store.columns import Column
 from keras_datamodule.features import feature_set
+from keras_datamodule.features.categorical import Categorical
 from keras_datamodule.features.inference import column_types
 from keras_datamodule.features.labels import ClassEncoder, Classes, cover_classes
+from keras_datamodule.features.numeric import Numeric
 from keras_datamodule.features.predictions import id_frame
 from keras_datamodule.features.spec import Spec
+from keras_datamodule.features.vocabulary import add_counts
 from keras_datamodule.kind.frames import in_output_order, label_frame
 from keras_datamodule.kind.job import Job
 from keras_datamodule.kind.protocol import Json, Kind
@@ -24,12 +28,16 @@ from keras_datamodule.kind.rows.roles import Roles, Specs
 from keras_datamodule.kind.rows.state import RowState
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.overlap import map_ahead
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.types.ids import id_types
 
 State = TypeVar("State", bound=RowState)
 Wanted = Mapping[str, Spec | None]  # None is a spec that is still to be inferred.
 Screen = Callable[[Chunk, Ledger], Chunk]  # Rejects the rows that break some rule.
+
+_MANY_ROWS = 10_000  # Fewer are not worth starting threads for.
+_THREAD_SAFE = (Numeric, Categorical, Classes)
 
 
 @dataclass(frozen=True)
@@ -145,9 +153,8 @@ class RowKind(Kind[LoadedRows, State]):
     def encode(self, loaded: LoadedRows, state: State, job: Job) -> Json | None:
         labelled, ledger = job.split != "predict", job.reading.ledger
         learnt = {"y": cover_classes(state.y, loaded.chunks.select, ledger)} if labelled else None
-        for chunk in loaded.chunks:
-            for features in state.sets(labelled):
-                job.part.append(features.encode(chunk, ledger))
+        for columns in _encoded(loaded.chunks, state.sets(labelled), ledger):
+            job.part.append(columns)
         if ids := [name for name in self.roles.ids if name in loaded.chunks.schema]:
             untyped = [name for name in ids if loaded.types[name] == "id"]
             job.part.append_frame(IDS, id_frame(loaded.chunks, ids, untyped))
@@ -164,6 +171,25 @@ class RowKind(Kind[LoadedRows, State]):
             for name, encoder in state.y.encoders.items()
             if isinstance(encoder, ClassEncoder)
         }
+
+
+def _encoded(
+    chunks: Spool, sets: Sequence[feature_set.FeatureSet], ledger: Ledger
+) -> Iterator[dict[str, Column]]:
+    """Encodes several chunks at a time, with the counts and errors of one after another."""
+
+    def encode(chunk: Chunk) -> tuple[list[dict[str, Column]], Ledger]:
+        own = Ledger(ledger.skip_faults)
+        return [features.encode(chunk, own) for features in sets], own
+
+    specs = (spec for features in sets for spec in features.specs.values())
+    # A tokenizer has threads of its own, and may not be shared between ours.
+    if chunks.rows < _MANY_ROWS or not all(isinstance(spec, _THREAD_SAFE) for spec in specs):
+        yield from (features.encode(chunk, ledger) for chunk in chunks for features in sets)
+        return
+    for encoded, own in map_ahead(encode, chunks):
+        add_counts(own.counts, ledger)
+        yield from encoded
 
 
 def _screened(chunks: Spool, screens: Sequence[Screen], job: Job) -> Spool:
