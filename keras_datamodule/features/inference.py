@@ -94,6 +94,8 @@ def infer_specs(
             for name in names:
                 values = chunk.frame[name]
                 columns.setdefault(name, _Column(values.dtype)).add(values)
+            if all(column.is_settled for column in columns.values()):
+                break
         return columns
 
     def merge(pieces: Iterable[dict[str, _Column]]) -> dict[str, Spec]:
@@ -112,6 +114,8 @@ class _Column:
         self.dtype, self.leaf = dtype, cells.leaf_of(dtype)
         self.has_gaps = self.is_large = self.is_binary = False
         self.lengths: dict[int, Counter[int]] = defaultdict(Counter)  # For each axis.
+        is_plain = self.leaf.is_float() or self.leaf == pl.String
+        self.is_settled = is_plain and not cells.is_ragged(cells.shape_of(dtype))  # By its type.
 
     def add(self, column: pl.Series) -> None:
         if self.leaf.is_integer():

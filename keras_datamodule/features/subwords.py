@@ -197,6 +197,10 @@ class HuggingFaceTokenizer(_SubwordTokenizer):
         else:
             options["encode_special_tokens"] = self.splits_special_tokens
         encodings = self._inner.encode_batch(texts.to_list(), **options)
+        if len(encodings) == 1 and hasattr(encodings[0], "ids_dlpack"):  # From 1.0 on.
+            # A running text comes as one long row, which is slow to pass through a Python list.
+            ids = np.from_dlpack(encodings[0].ids_dlpack).astype(np.int32)
+            return Ragged.from_lengths(ids, np.array([len(ids)]))
         return _ragged([encoding.ids for encoding in encodings])
 
     def _decode(self, ids: list[int]) -> str:

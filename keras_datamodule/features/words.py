@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.engine.store import pooling
 from keras_datamodule.features.tokenizer import SPELLINGS, SpecialIds, Tokenizer, in_parts
 from keras_datamodule.features.vocabulary import Counts, Vocabulary
-from keras_datamodule.readers.overlap import parse_ahead
+from keras_datamodule.readers.overlap import map_ahead, parse_ahead
 
 # `\w` is Unicode's here, which holds combining marks and joiners: Python's would cut Hindi words
 # at every vowel sign. A symbol keeps its modifiers, so that an emoji is one token.
@@ -20,6 +21,7 @@ _PATTERNS = {
     "word": rf"\w+(?:['’]\w+)*|{_SYMBOL}(?:\u200d{_SYMBOL})*",
     "whitespace": r"\S+",
 }
+_MANY_TEXTS = 512  # Polars splits a column on one thread, so this many are shared between two.
 RULES = (*_PATTERNS, "char")
 RESERVED = [spellings[0] for spellings in SPELLINGS.values()]
 
@@ -117,6 +119,14 @@ class WordTokenizer(Tokenizer):
         }
 
     def _encode(self, texts: pl.Series) -> Ragged:
+        if len(texts) < _MANY_TEXTS:
+            return self._encode_here(texts)
+        half = len(texts) // 2
+        halves = list(map_ahead(self._encode_here, [texts[:half], texts[half:]]))
+        values, lengths = [ids.values for ids in halves], [ids.lengths for ids in halves]
+        return Ragged.from_lengths(np.concatenate(values), np.concatenate(lengths))
+
+    def _encode_here(self, texts: pl.Series) -> Ragged:
         tokens = split(texts, self._rule, self._line_ends)
         assert self.unknown_id is not None
         ids = self._lookup.lookup(_flat(tokens), self.unknown_id)

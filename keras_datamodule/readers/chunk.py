@@ -107,14 +107,10 @@ class Chunk:
 
 
 def places_of(origin: str, numbers: np.ndarray, source: int) -> pl.DataFrame:
-    """A chunk's `places`, for rows of one file. Polars holds a literal once, not for each row."""
-    return (
-        pl.Series("number", numbers, pl.Int64)
-        .to_frame()
-        .select_seq(
-            pl.lit(origin).alias("origin"), "number", pl.lit(source, pl.Int32).alias("source")
-        )
-    )
+    """A chunk's `places`, for rows of one file."""
+    origins = pl.Series("origin", [origin]).new_from_index(0, len(numbers))
+    sources = pl.Series("source", np.full(len(numbers), source, np.int32))
+    return pl.DataFrame([origins, pl.Series("number", numbers, pl.Int64), sources])
 
 
 def batches(

@@ -263,6 +263,8 @@ def examples_from(
     parser = make_parser(reading, None if others else named, kinds)
     lengths: dict[str, set[int]] = defaultdict(set)
 
+    schemas: set[tuple[tuple[str, pl.DataType], ...]] = set()
+
     def checked() -> Iterator[Chunk]:
         for serialised in records:
             chunk, _ = parser.parse(serialised)
@@ -271,7 +273,12 @@ def examples_from(
                 sizes = column.list.len()
                 lengths[column.name] |= {sizes.min(), sizes.max()} - {None}  # type: ignore[arg-type]
             if len(chunk):
-                yield chunk
+                # Given lengths are applied now, which often spares a second copy of the source.
+                own = chunk.frame.to_dict()
+                order = dict.fromkeys(name for name in (*named, *sorted(own)) if name in own)
+                frame = pl.DataFrame(_sized(own[n], given.get(n, Field()).length) for n in order)
+                schemas.add(tuple(frame.schema.items()))
+                yield chunk.with_frame(frame)
 
     lists = Spool(checked(), reading.scratch)
     for name in columns:
@@ -285,6 +292,8 @@ def examples_from(
         fields[name] = Field(
             parser.kinds.get(name, "float"), given.get(name, Field()).length or length
         )
+    if schemas == {tuple((name, _dtype_of(field)) for name, field in fields.items())}:
+        return ExampleTable(lists, fields)
     return ExampleTable(Spool((shape(chunk, fields) for chunk in lists), reading.scratch), fields)
 
 
@@ -319,9 +328,18 @@ def shape(chunk: Chunk, fields: Mapping[str, Field]) -> Chunk:
         column = parsed.get(name)
         if column is None:
             column = pl.Series(name, [], pl.List(_POLARS_TYPES[kind or "float"])).clear(len(chunk))
-        if length == 1:
-            column = column.list.first()
-        elif isinstance(length, int):
-            column = column.list.to_array(length)
-        columns.append(column)
+        columns.append(_sized(column, length))
     return chunk.with_frame(pl.DataFrame(columns))
+
+
+def _sized(column: pl.Series, length: int | str | None) -> pl.Series:
+    """Lists of a fixed length as scalars or as an `Array`. Any other column stays as it is."""
+    if column.dtype != pl.List or not isinstance(length, int):
+        return column
+    return column.list.first() if length == 1 else column.list.to_array(length)
+
+
+def _dtype_of(field: Field) -> pl.DataType:
+    return _sized(
+        pl.Series(dtype=pl.List(_POLARS_TYPES[field.kind or "float"])), field.length
+    ).dtype

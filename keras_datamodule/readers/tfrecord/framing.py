@@ -163,6 +163,12 @@ class Scanner:
         buffer, at, end = self._buffer, self._at, len(self._buffer)
         longest = self._reading.limits.record_bytes + HEADER + FOOTER
         borders = [at]
+        if 0 < (span := _span(buffer[at : at + HEADER])) <= min(longest, end - at):
+            # Records often have one size, and so one header. Those are found all at once.
+            headers = np.ndarray((end - at) // span, f"S{HEADER}", buffer, at, (span,))
+            alike = int(np.append(headers == headers[0], False).argmin())
+            borders = list(range(at, at + alike * span + 1, span))
+            at = borders[-1]
         while 0 < (span := _span(buffer[at : at + HEADER])) <= longest and (at := at + span) <= end:
             borders.append(at)
         return borders
