@@ -144,7 +144,7 @@ def finish_rows(
         lengths = np.minimum(rows.lengths, max_length)
         rows = Ragged.from_lengths(rows.values[spans(rows.offsets[:-1], lengths)], lengths)
     absent = 0 if isinstance(rows, Ragged) else rows.size - missing.size
-    ledger.count(f"missing values filled in {quote(name)}", np.count_nonzero(missing) + absent)
+    ledger.count(f"missing values filled in {quote(name)}", int(missing.sum()) + absent)
     return rows
 
 
