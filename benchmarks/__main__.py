@@ -20,6 +20,7 @@ FILES = (
     "text",
     "tables",
     "preparation",
+    "cluster",
     "engine",
     "serving",
 )

@@ -101,11 +101,12 @@ def words_in_polars(path: Path) -> np.ndarray:
     return words.select(codes).collect(engine="streaming").to_series().to_numpy()
 
 
-def encode_batch(path: Path, tokenizer: str) -> list[list[int]]:
-    lines = path.read_text().splitlines(keepends=True)
+def encode_batch(path: Path, tokenizer: str) -> list[Any]:
+    """In blocks of whole lines, which is several times as fast as line by line."""
+    with path.open() as file:
+        blocks = list(iter(lambda: file.read(1 << 18) + file.readline(), ""))
     loaded = tokenizers.Tokenizer.from_file(tokenizer)
-    encodings = (loaded.compile() if hasattr(loaded, "compile") else loaded).encode_batch(lines)
-    return [encoding.ids for encoding in encodings]
+    return (loaded.compile() if hasattr(loaded, "compile") else loaded).encode_batch(blocks)
 
 
 Case = tuple[str, int, Callable[[], kdm.DataModule], dict[str, Callable[[], Any]]]
