@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import polars as pl
 import pytest
+import tensorflow as tf
 
 import keras_datamodule as kdm
 
@@ -35,7 +36,7 @@ def test_an_example_runs(name, tmp_path, monkeypatch):
     data = kdm.RecordDataModule(
         "birds.csv", label="species", id="island", eval_size=0.4, batch_size=8, as_matrix=True
     )
-    names = {"kdm": kdm, "keras": keras, "np": np, "data": data, "build": build}
+    names = {"kdm": kdm, "keras": keras, "np": np, "tf": tf, "data": data, "build": build}
     if "model" in (text := PUBLIC[name].__doc__).partition(">>>")[2]:
         names["model"] = build(data)
     example = doctest.DocTestParser().get_doctest(text, names, name, None, None)

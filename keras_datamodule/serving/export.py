@@ -59,8 +59,10 @@ def export(
             made up from what was learnt.
 
     Example:
-        >>> kdm.export(model, data, "models/penguins/1")
-        >>> tf.saved_model.load("models/penguins/1").signatures["serving_default"](**columns)
+        >>> kdm.export(model, data, "models/birds/1")
+        >>> serve = tf.saved_model.load("models/birds/1").signatures["serving_default"]
+        >>> sorted(serve(mass=tf.constant([4500], tf.float64)))
+        ['prediction', 'probability']
     """
     core, target = core_of(data), _target(path)
     _refuse_hooks(core)

@@ -37,8 +37,9 @@ class Predictor:
         top_k: As for `kdm.predict`.
 
     Example:
-        >>> predictor = kdm.Predictor.load("run")
-        >>> predictor([{"island": "Biscoe", "body_mass_g": 4500}]).to_dicts()
+        >>> predictor = kdm.Predictor(model, data)  # Or kdm.Predictor.load("run").
+        >>> predictor([{"island": "Biscoe", "mass": 4500}]).columns
+        ['island', 'prediction', 'probability']
     """
 
     def __init__(
