@@ -9,7 +9,7 @@ OLDEST_TESTS := tests/training/test_fit.py tests/test_released_behaviour.py \
 	tests/readers/test_in_memory.py tests/compat tests/kinds/text/test_keras_hub.py \
 	tests/training/test_shards.py::test_plain_fit_over_processes_says_to_use_ours_if_batches_differ_in_size
 
-.PHONY: install train test test-slow test-quality test-oldest lint test-package bench
+.PHONY: install train test test-slow test-quality test-oldest lint docs test-package bench
 
 install: .venv/installed-$(CONSTRAINTS)
 
@@ -43,6 +43,7 @@ $(OLDEST)/installed: pyproject.toml constraints-oldest.txt
 test-oldest: $(OLDEST)/installed
 	$(OLDEST)/bin/pytest -q -n 2 --dist loadfile -m "not slow" $(OLDEST_TESTS)
 	$(OLDEST)/bin/pytest -q tests/training/test_processes.py -k "two_replicas and jax_devices"
+	$(OLDEST)/bin/pytest -q tests/test_manual.py -k "samples and fine-tune.md"
 
 lint: install
 	$(BIN)/ruff check .
@@ -50,7 +51,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Installs the wheel, and then the git URL, into a clean environment, and trains there.
+# The manual as a searchable site, in site/. A broken link or docstring fails it.
+docs: install
+	$(BIN)/mkdocs build --strict
+
+# Trains, evaluates and exports in a clean environment: from the wheel, and then from the git URL.
 test-package: install
 	PYTHON=$(PYTHON) bash .ci/check-package
 

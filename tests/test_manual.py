@@ -6,18 +6,14 @@ import sys
 from pathlib import Path
 
 import keras
-import nbclient
-import nbformat
-import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 import keras_datamodule as kdm
-from keras_datamodule.module.arguments import parameters_of
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def samples(page):
@@ -28,8 +24,8 @@ def samples(page):
 @pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.name)
 def test_the_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    days = np.datetime64("2024-01-01") + np.arange(200)  # The README reads the user's own file.
-    pl.DataFrame({"date": days, "sales": np.arange(200) % 7}).write_csv("sales.csv")
+    if "import keras_hub" in "".join(samples(page)):
+        pytest.importorskip("keras_hub", reason="`make test-oldest` has it.", exc_type=ImportError)
     namespace = {"__name__": "sample"}
     for number, sample in enumerate(samples(page), start=1):
         exec(compile(sample, f"{page.name}, sample {number}", "exec"), namespace)
@@ -39,6 +35,9 @@ def test_the_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_a_notebook_runs_and_shows_a_picture(path, tmp_path, monkeypatch):
+    import nbclient  # Here, since `make test-oldest` runs a guide without Jupyter.
+    import nbformat
+
     monkeypatch.delenv("MPLBACKEND")
     notebook = nbformat.read(path, as_version=4)
     nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
@@ -52,23 +51,9 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_manual_has_every_public_name_and_argument():
-    text = "".join(page.read_text("utf-8") for page in PAGES)
-    in_tables = set(
-        re.findall(r"`(?:kdm\.)?(\w+)", "".join(re.findall(r"^\|.*", text, re.MULTILINE)))
-    )
-    classes = [found for name in kdm.__all__ if isinstance(found := getattr(kdm, name), type)]
-    ours = [cls for cls in classes if not issubclass(cls, Exception | tuple)]
-    ours = set(ours) - {
-        kdm.Examples,
-        kdm.Ragged,
-        kdm.Report,
-        kdm.Task,
-    }  # Their docstrings have the fields.
-    assert {
-        *kdm.__all__,
-        *(name for cls in ours for name in parameters_of(cls)),
-    } - in_tables == set()
+def test_the_reference_has_every_public_name():
+    text = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.md"))
+    assert set(kdm.__all__) <= set(re.findall(r"^::: keras_datamodule\.(\w+)", text, re.MULTILINE))
 
 
 @pytest.mark.slow
