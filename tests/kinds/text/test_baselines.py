@@ -110,6 +110,7 @@ def test_banking77_reaches_80_percent(tmp_path, data_dir):
 
 
 @pytest.mark.slow
+@pytest.mark.quality
 def test_multi30k_is_far_below_a_unigram_model(tmp_path, data_dir):
     files = {
         f"{split}__{side}": data_dir / f"text/multi30k/{name}.{language}.gz"
@@ -121,6 +122,7 @@ def test_multi30k_is_far_below_a_unigram_model(tmp_path, data_dir):
 
 
 @pytest.mark.slow
+@pytest.mark.quality
 def test_tiny_shakespeare_is_far_below_a_unigram_model(tmp_path, data_dir):
     metrics = train(tmp_path, "language_model", train=data_dir / "text/tinyshakespeare.txt")
     assert metrics["eval"]["perplexity"] < unigram_perplexity(kdm.load(tmp_path / "datamodule")) / 3

@@ -58,10 +58,11 @@ def test_only_answers_and_their_end_tokens_have_weight(chat_model):
     assert np.flatnonzero(weights).tolist() == [5, 6, 7, 14] and weights.dtype == np.float32
 
 
-@pytest.mark.parametrize("form", ["a.jsonl", "a.parquet", "columns"])
+@pytest.mark.parametrize("form", ["a.jsonl", "a.json", "a.parquet", "columns"])
 def test_every_source_gives_the_same(form, chat_model, tmp_path):
     chats = [chat("a", "b"), chat("c d", "d a")]
     (tmp_path / "a.jsonl").write_text("".join(json.dumps({"messages": c}) + "\n" for c in chats))
+    (tmp_path / "a.json").write_text(json.dumps([{"messages": c} for c in chats], indent=2))
     pl.DataFrame({"messages": chats}).write_parquet(tmp_path / "a.parquet")
     source = {"train": tmp_path / form}
     if form == "columns":

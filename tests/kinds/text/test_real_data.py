@@ -1,5 +1,6 @@
 """Real files and real tokenizers, against what transformers makes of them; the manual's recipes."""
 
+import gzip
 import json
 import re
 import runpy
@@ -109,34 +110,48 @@ def test_packed_gsm8k_has_under_3_percent_padding_and_splits_no_conversation(dat
     assert sorted(ids.tolist() for row in segments for ids in row) == whole
 
 
-def run_recipe(marker, data_dir, monkeypatch):
-    """Runs the sample of docs/text.md that holds `marker`, beside the real files."""
+def run_recipe(marker, folder, monkeypatch):
+    """Runs the sample of docs/text.md that holds `marker`, in the folder of its files."""
     samples = re.findall(
         r"^```py\n(.*?)^```", (ROOT / "docs/text.md").read_text("utf-8"), re.S | re.M
     )
     [sample] = [sample for sample in samples if marker in sample]
     assert len(sample.splitlines()) <= 6
-    monkeypatch.chdir(data_dir / "text")
+    monkeypatch.chdir(folder)
     keras.utils.set_random_seed(0)
     exec(sample, names := {"kdm": kdm, "baselines": baselines, "pl": pl})
     return SimpleNamespace(**names)
 
 
-@pytest.mark.quality
-def test_the_manual_scores_bleu_on_multi30k(data_dir, monkeypatch):
-    import gzip
-
-    run = run_recipe("multi30k", data_dir, monkeypatch)
+def check_multi30k_recipe(folder, monkeypatch):
+    """Returns the recipe's scores, once sacrebleu has found the same against the file itself."""
+    run = run_recipe("multi30k", folder, monkeypatch)
     references = gzip.decompress(Path("multi30k/test_2016_flickr.de.gz").read_bytes())
     predicted = kdm.predict(run.model, run.data, {"source": "multi30k/test_2016_flickr.en.gz"})
-    bleu = sacrebleu.corpus_bleu(
-        predicted["prediction"].to_list(), [references.decode().splitlines()]
-    )
-    assert run.scores["bleu"].item() == pytest.approx(bleu.score, abs=0.05) and bleu.score > 8
+    texts = predicted["prediction"].to_list(), [references.decode().splitlines()]
+    scores = run.scores.row(0, named=True)
+    assert scores["bleu"] == pytest.approx(sacrebleu.corpus_bleu(*texts).score, rel=0.005)
+    assert scores["chrf"] == pytest.approx(sacrebleu.corpus_chrf(*texts).score, rel=0.005)
+    return scores
+
+
+def test_the_manual_scores_bleu_on_the_first_lines_of_multi30k(data_dir, tmp_path, monkeypatch):
+    (tmp_path / "multi30k").mkdir()
+    for name, count in [("train", 1000), ("test_2016_flickr", 16)]:
+        for file in f"multi30k/{name}.en.gz", f"multi30k/{name}.de.gz":
+            lines = gzip.decompress((data_dir / "text" / file).read_bytes()).splitlines(True)
+            (tmp_path / file).write_bytes(gzip.compress(b"".join(lines[:count])))
+    assert check_multi30k_recipe(tmp_path, monkeypatch)["bleu"] > 0
+
+
+@pytest.mark.quality
+def test_the_manual_scores_bleu_on_multi30k(data_dir, monkeypatch):
+    assert check_multi30k_recipe(data_dir / "text", monkeypatch)["bleu"] > 8
 
 
 def test_the_manual_lists_the_misclassified_rows_of_banking77(data_dir, monkeypatch):
-    run, source = run_recipe("banking77", data_dir, monkeypatch), pl.read_csv("banking77/test.csv")
+    run = run_recipe("banking77", data_dir / "text", monkeypatch)
+    source = pl.read_csv("banking77/test.csv")
     assert source[run.wrong["row"]].rows() == run.wrong["text", "truth"].rows()
     accuracy = run.model.evaluate(run.data.test_dataset(), verbose=0, return_dict=True)["accuracy"]
     assert 0 < run.wrong.height == round(3080 * (1 - accuracy)) < 700
