@@ -31,8 +31,24 @@ def read_conll(
             )
         width = None
         for lines in _whole_sentences(path, reading):
-            width = width or lines["cells"].list.len().drop_nulls().first()
+            if width is None:
+                _refuse_numbering(lines, path)
+                width = lines["cells"].list.len().drop_nulls().first()
+            if len(names) == 1:  # Tags are harmless here, but a sentence on a line would be lost.
+                spare = (lines["cells"].list.len() > 1).sum()
+                reading.ledger.count("CoNLL lines of which only the first word is read", int(spare))
             yield _sentences(lines, path, names, width, reading, source)
+
+
+def _refuse_numbering(lines: pl.DataFrame, path: str) -> None:
+    """Some corpora begin each line with the word's number, which would be taken for the word."""
+    cells, place = pl.col("cells").list, pl.int_range(1, pl.len() + 1).over("sentence")
+    is_numbered = (cells.len() > 2) & (cells.first() == place.cast(pl.String))
+    if lines.height > 1 and lines.select(is_numbered.all()).item():
+        raise DataError(
+            f"{path}, line {lines['number'][0]}: the first column counts the words, and must hold "
+            "the words themselves. Take that column out."
+        )
 
 
 def _whole_sentences(path: str, reading: Reading) -> Iterator[pl.DataFrame]:

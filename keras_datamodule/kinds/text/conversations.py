@@ -19,6 +19,8 @@ from keras_datamodule.readers.chunk import Chunk
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 _FORM = 'Give a list such as [{"role": "user", "content": "Hi"}, ...]'
+# Where some contents are strings, a table holds the others, which are lists of parts, as JSON.
+_PARTS = re.compile(r'\[\{"type": ?"(text|image|image_url)"')
 
 
 def messages_of(chunk: Chunk, columns: Sequence[str], from_pair: bool) -> list[list[Message]]:
@@ -43,11 +45,17 @@ def messages_of(chunk: Chunk, columns: Sequence[str], from_pair: bool) -> list[l
 def problem_with(messages: Sequence[Message], labelled: bool) -> str | None:
     """What is wrong with a conversation, if anything is."""
     for number, message in enumerate(messages, start=1):
-        if "role" not in message or not isinstance(message.get("content"), str):
+        content = message.get("content")
+        if "role" not in message or not isinstance(content, str) or _PARTS.match(content):
             return f'message {number} needs a "role" and a string as its "content". {_FORM}.'
         if (role := message["role"]) not in ROLES:
             hint = suggest(str(role), ROLES) or f" The roles are: {', '.join(ROLES)}."
             return f"message {number} has the unknown role {quote(role)}.{hint}"
+        if role == "assistant" and message.get("weight", 1) != 1:
+            return (
+                f'message {number} has a "weight" of its own, but every answer is learnt alike. '
+                "Take it out, and weigh whole conversations with the argument `weight`."
+            )
     if labelled and not any(message["role"] == "assistant" for message in messages):
         return 'no message has the role "assistant", so there is nothing to learn. Add an answer.'
     return None if messages else f"there are no messages. {_FORM}."

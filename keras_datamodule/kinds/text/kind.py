@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -27,6 +28,9 @@ from keras_datamodule.readers.spool import Spool
 
 # Among what is learnt. A module that was saved without it learnt the digits of integers as words.
 TAKES_IDS = "takes_ids"
+
+# What a CSV file keeps of a list of ids or of words: [101, 5], [101 5] or ['EU', 'rejects'].
+_PRINTED_LIST = r"""^\[\s*(\d[\d,\s]*|['"](?s:.*)['"])\]$"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +79,9 @@ class TextKind(Kind):
         """Those of `columns` that hold token ids."""
         if state is not None and not state.takes_ids:
             return []
+        columns = list(columns)
+        for name in columns if state is None else ():
+            _warn_of_printed_lists(chunks, name)
         return [name for name in columns if holds_ids(chunks.schema.get(name, pl.String))]
 
     def id_screen(self, column: str, side: str, state: Any) -> Callable[[Chunk, Ledger], Chunk]:
@@ -118,3 +125,16 @@ class TextKind(Kind):
         """The tokenizer of each side."""
         own = {side: restore_tokenizer(state) for side, state in learnt["tokenizers"].items()}
         return {side: own.get(side, own[next(iter(self.recipes))]) for side in self.recipes}
+
+
+def _warn_of_printed_lists(chunks: Spool, name: str) -> None:
+    """It is no error, since a model may be meant to read lists, as in learning to sort."""
+    if chunks.rows and chunks.schema.get(name) == pl.String:
+        cells = next(chunks.select([name])).frame[name].head(100).drop_nulls()
+        if len(cells) and cells.str.contains(_PRINTED_LIST).all():
+            warnings.warn(
+                f"{quote(name)} holds lists written as text, such as {quote(cells[0])}, so their "
+                "brackets and digits are tokenised. To keep lists of ids or of words, save the "
+                "table as JSON Lines or Parquet.",
+                stacklevel=2,
+            )

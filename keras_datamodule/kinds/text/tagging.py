@@ -16,7 +16,7 @@ from keras_datamodule.engine.arrays import Ragged, spans
 from keras_datamodule.engine.plan.examples import as_array, sizes_by_source
 from keras_datamodule.errors import DataError
 from keras_datamodule.features.predictions import class_probabilities, likeliest
-from keras_datamodule.features.token_ids import ids_of
+from keras_datamodule.features.token_ids import ids_of, without_trailing
 from keras_datamodule.kind import (
     Batch,
     Examples,
@@ -150,6 +150,8 @@ class TaggingKind(TextRowKind):
     def encode_tokens(self, chunk: Chunk, given: list[str], state: Any, job: Job) -> None:
         tokenizer, ledger = state.tokenizers["text"], job.reading.ledger
         lists = tags.lists_of(chunk, self.inputs[0])
+        if given and tokenizer.has_pad:
+            lists = tags.heads(lists, without_trailing(ids_of(lists), tokenizer.pad_id).lengths)
         words = tags.flat(lists).cast(pl.String).fill_null("")
         if given:  # Each id is a word.
             pieces = Ragged(ids_of(lists).values, np.arange(len(words) + 1))
@@ -164,7 +166,8 @@ class TaggingKind(TextRowKind):
         if job.split == "predict":
             ids = Ragged.from_lengths(np.zeros(len(words), np.int32), lists.list.len().to_numpy())
         else:
-            ids = tags.tag_ids(tags.lists_of(chunk, self.targets[0]), state.class_names)
+            own = tags.heads(tags.lists_of(chunk, self.targets[0]), lists.list.len())
+            ids = tags.tag_ids(own, state.class_names)
         job.part.append({"pieces": pieces, "tags": ids})
         job.part.append_frame("words", words.to_frame("word"))
 

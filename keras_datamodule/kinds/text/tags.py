@@ -31,6 +31,12 @@ def flat(lists: pl.Series) -> pl.Series:
     return lists.explode(empty_as_null=False)
 
 
+def heads(lists: pl.Series, lengths: np.ndarray | pl.Series) -> pl.Series:
+    """The first items of each list. [[a, b], [c, d]] and [1, 2] -> [[a], [c, d]]."""
+    frame = pl.DataFrame({"lists": lists, "lengths": lengths})
+    return frame.select(pl.col("lists").list.head(pl.col("lengths"))).to_series()
+
+
 def screen_tags(
     words: str, tags: str, names: Sequence[str] | None, count: int, chunk: Chunk, ledger: Ledger
 ) -> Chunk:

@@ -179,6 +179,8 @@ def test_generation_stops_at_its_limit_and_needs_no_file_after_saving(
         ([{"role": "asistant", "content": "a"}], 'unknown role "asistant". Did you mean'),
         ([{"from": "human", "value": "a"}], 'message 1 needs a "role"'),
         (chat("a", None), "message 2 needs"),
+        (chat("a", [{"type": "text", "text": "b"}]), "message 2 needs"),
+        ([{"role": "assistant", "content": "a", "weight": 0}], 'message 1 has a "weight"'),
         (chat("a"), "nothing to learn"),
         (None, "nothing to learn"),
     ],

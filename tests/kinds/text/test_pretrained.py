@@ -139,3 +139,10 @@ def test_tags_given_to_a_classifier_get_a_warning():
     rows = {"text": [["a", "b"], ["c"]], "label": [["O", "B-X"], ["O"]]}
     with pytest.warns(UserWarning, match="TaggingDataModule"):
         kdm.TextDataModule(rows).prepare()
+
+
+@pytest.mark.parametrize("cell", ["[101, 5]", "[ 101 5]", "['EU', 'acts']"])
+def test_lists_that_a_csv_file_turned_into_text_get_a_warning(cell, tmp_path):
+    (path := tmp_path / "a.csv").write_text(f'text,label\n"{cell}",0\n')
+    with pytest.warns(UserWarning, match="lists written as text"):
+        kdm.TextDataModule(path).prepare()

@@ -129,7 +129,7 @@ def check_multi30k_recipe(folder, monkeypatch):
     references = gzip.decompress(Path("multi30k/test_2016_flickr.de.gz").read_bytes())
     predicted = kdm.predict(run.model, run.data, {"source": "multi30k/test_2016_flickr.en.gz"})
     texts = predicted["prediction"].to_list(), [references.decode().splitlines()]
-    scores = run.scores.row(0, named=True)
+    print(scores := run.scores.row(0, named=True))
     assert scores["bleu"] == pytest.approx(sacrebleu.corpus_bleu(*texts).score, rel=0.005)
     assert scores["chrf"] == pytest.approx(sacrebleu.corpus_chrf(*texts).score, rel=0.005)
     return scores
@@ -146,7 +146,7 @@ def test_the_manual_scores_bleu_on_the_first_lines_of_multi30k(data_dir, tmp_pat
 
 @pytest.mark.quality
 def test_the_manual_scores_bleu_on_multi30k(data_dir, monkeypatch):
-    assert check_multi30k_recipe(data_dir / "text", monkeypatch)["bleu"] > 8
+    assert check_multi30k_recipe(data_dir / "text", monkeypatch)["bleu"] > 15  # Measured: 18.0.
 
 
 def test_the_manual_lists_the_misclassified_rows_of_banking77(data_dir, monkeypatch):

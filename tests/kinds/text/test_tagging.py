@@ -121,6 +121,27 @@ def test_tags_and_tokens_may_be_ids():
     assert kdm.TaggingDataModule(rows, class_names=["O", "I-X", "B-X"]).class_names[2] == "B-X"
 
 
+def test_padding_after_given_ids_is_left_out():
+    rows = {"tokens": [[5, 0, 6, 0], [7, 0, 0, 0]], "tags": [[1, 0, 1, -100], [1, 0, 0, 0]]}
+    data = kdm.TaggingDataModule(rows, pad_token=0, shuffle=False)
+    x, y, weights = next(data.train_dataset().as_numpy_iterator())
+    assert x["padding_mask"].tolist() == weights.tolist() == [[1, 1, 1], [1, 0, 0]]
+    assert y.tolist() == [[1, 0, 1], [1, 0, 0]]
+
+
+def test_a_first_column_that_counts_the_words_is_refused(tmp_path):
+    (path := tmp_path / "a.conll").write_text("1\tEU\tB-X\n2\tacts\tO\n\n1\tHi\tO\n")
+    with pytest.raises(kdm.DataError, match="line 1: the first column counts the words"):
+        kdm.TaggingDataModule(path).prepare()
+
+
+def test_words_that_prediction_leaves_out_of_a_line_are_counted(tmp_path, scripted, caplog):
+    (path := tmp_path / "new.txt").write_text("ab c def\n")
+    model = scripted(lambda x: np.zeros((*x["token_ids"].shape, 4)))
+    assert kdm.predict(model, kdm.TaggingDataModule(ROWS), path)["word"].to_list() == ["ab"]
+    assert "only the first word is read: 1" in caplog.text
+
+
 def test_it_keeps_every_guarantee():
     rows = {"tokens": [[f"w{i}", f"v{i}", f"u{i}"][: 1 + i % 3] for i in range(16)]}
     rows["tags"] = [["B-X", "I-X", "O"][: len(words)] for words in rows["tokens"]]
