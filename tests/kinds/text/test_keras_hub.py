@@ -85,7 +85,8 @@ def test_bart_translates_with_its_own_generate(scripted):
     trained(model, data, sampler="greedy")
     own = kdm.predict(model, data, {"source": TEXTS[:4]})
     assert model.generate_function is not None
-    greedy = kdm.predict(without_generate(model, scripted), data, {"source": TEXTS[:4]})
-    # Its start token takes one of the six places, so an endless text is a word shorter.
-    words = [frame["prediction"].str.split(" ").list.head(5).to_list() for frame in (own, greedy)]
-    assert words[0] == words[1]
+    # The start token takes one of its six places, which leaves five for an endless text.
+    shorter = kdm.ParallelTextDataModule({"source": TEXTS, "target": TEXTS}, max_length=5)
+    greedy = kdm.predict(without_generate(model, scripted), shorter, {"source": TEXTS[:4]})
+    assert own["prediction"].to_list() == greedy["prediction"].to_list()
+    np.testing.assert_allclose(own["log_probability"], greedy["log_probability"], rtol=1e-4)

@@ -166,4 +166,4 @@ def test_the_tagging_config_reports_entity_f1_on_wnut(data_dir, tmp_path):
     command = [sys.executable, "train.py", "--config=configs/tagging.py", f"--workdir={tmp_path}"]
     subprocess.run([*command, *flags], cwd=ROOT, check=True)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
-    assert metrics["scores"]["eval"]["entity_f1"] > 0.1
+    assert metrics["scores"]["test"]["entity_f1"] > 0.14  # Measured: 0.175.
