@@ -39,9 +39,7 @@ Usage: keras-datamodule COMMAND [FLAGS]
 
 --config is a file, or one of: {configs}.
 Set any of its fields, and any argument of its module, by flag:
-
-  keras-datamodule train --config=timeseries --workdir=run \\
-      --config.data.train=sales.csv --config.data.time=date --config.epochs=3
+  keras-datamodule train --config=timeseries --workdir=run --config.data.train=sales.csv
 
 --config=FILE:VARIANT calls get_config(VARIANT). --flagfile=FILE reads flags, one a line.
 --traceback shows where an error came from.

@@ -288,7 +288,10 @@ class Core:
         if not module.augment:
             return spec
         batching = Batching(module.batch_size, drop_remainder=module.drop_remainder)
-        augmented = self.tail("train").once(prepared.feed("train", batching, Sampling()))
+        try:
+            augmented = self.tail("train").once(prepared.feed("train", batching, Sampling()))
+        except (TypeError, ValueError):  # `train_dataset` reports it. Saving needs no `augment`.
+            return spec
         return inputs.opened_for(spec, augmented)
 
 

@@ -215,7 +215,9 @@ class TimeFormat:
             return moments.cast(pl.Date)
         if self.aware and self.zone:
             moments = moments.dt.convert_time_zone(self.zone)
-        return moments.dt.cast_time_unit("us" if self.unit == "date" else self.unit)  # type: ignore[arg-type]
+        if self.unit in ("date", "us"):  # Even a cast that changes nothing costs a query.
+            return moments
+        return moments.dt.cast_time_unit(self.unit)  # type: ignore[arg-type]
 
     def show(self, instant: int) -> str:
         """One instant, for a message."""
