@@ -15,6 +15,7 @@ from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.reading import Reading
 
+_FEW, _MOST_IN_DICT = 256, 1 << 16
 _MERGE_ROWS = 1 << 18
 _LOOKALIKES = "values kept apart from a near-identical spelling in "
 
@@ -86,7 +87,10 @@ class _Places:
         """Each string's place, as int32. -1 if it has none."""
         if not len(self.values):
             return np.full(len(strings), -1, np.int32)
-        strings = strings.cast(pl.String)
+        if strings.dtype != pl.String:
+            strings = strings.cast(pl.String)
+        if len(strings) <= _FEW and len(self.values) <= _MOST_IN_DICT:
+            return np.array([self._dict.get(string, -1) for string in strings.to_list()], np.int32)
         hashes = strings.hash(self._seed).to_numpy()
         places = self._table.take(slots := self._slots(hashes))
         rows = np.flatnonzero((self._hashes.take(places) != hashes) & (places >= 0))
@@ -99,6 +103,11 @@ class _Places:
         if differs.any():
             places[differs.to_numpy()] = -1
         return places
+
+    @functools.cached_property
+    def _dict(self) -> dict[str, int]:
+        """For a request's few strings, where each call of Polars would cost 100 µs."""
+        return {value: place for place, value in reversed(list(enumerate(self.values)))}
 
     def _slots(self, hashes: np.ndarray) -> np.ndarray:
         return (hashes >> np.uint64(64 - self._bits)).view(np.int64)
