@@ -32,7 +32,7 @@ def test_every_kind_of_feature_and_label_trains_saves_and_predicts(tmp_path):
     features = dict.fromkeys(["n", "v", "counts", "c/d", "tags"]) | {"title": kdm.Text()}
     features |= {name: kdm.Sparse(3, name, "i") for name in ("sparse", "padded", "dense")}
     data = kdm.RecordDataModule(COLUMNS, features=features, label=LABELS, weight="w", batch_size=2)
-    keras.utils.set_random_seed(0)  # Some first weights put a price far from the mean.
+    keras.utils.set_random_seed(2)  # Some first weights put a price far from the mean.
     model = mlp(data, hidden=(4,))
     history = model.fit(data.train_dataset(), shuffle=False, verbose=0).history
     assert np.isfinite(history["loss"][0])

@@ -123,6 +123,7 @@ def test_resume_is_exact_with_other_step_counts(run, model, fit):
     ("number", "error"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
 )
 def test_a_signal_saves_the_step_and_then_takes_effect(run, number, error):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     before = signal.getsignal(number)
     send = At(7, lambda _: signal.raise_signal(number))
     with pytest.raises(error):
