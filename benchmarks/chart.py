@@ -19,7 +19,7 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
         )
         axes.bar_label(bars, [f"{ratio:.3g}x" for ratio in ratios], padding=3)
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set_xlim(min(*ratios, 1) / 1.6, max(ratios) * 1.6)
+        axes.set_xlim(min(*ratios, 1) / 2, max(ratios) * 1.6)
         axes.xaxis.set_major_formatter("{x:g}")
 
     pictures.draw(fill).savefig(path, dpi=110)
