@@ -52,3 +52,12 @@ def test_a_large_vocabulary_finds_its_values_and_their_other_spellings():
     assert ledger.counts == {
         'values kept apart from a near-identical spelling in "u", as "user7" from "User7"': 1
     }
+
+
+def test_many_strings_get_the_ids_that_a_few_get():
+    ids = {f"user{i}": i + 2 for i in range(5000)}
+    vocabulary = Vocabulary(list(ids), 2)
+    asked = pl.Series([None, "", *(f"user{i}" for i in range(10_000))])
+    expected = [ids.get(value, 1) for value in asked]
+    assert vocabulary.lookup(asked, 1).tolist() == expected
+    assert vocabulary.lookup(asked[::100], 1).tolist() == expected[::100]
