@@ -1,11 +1,13 @@
 """The frame of `kdm.predict`: how a model's outputs are named, and how ids are joined to them."""
 
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from keras_datamodule.errors import quote
 from keras_datamodule.features.predictions import (
     class_probabilities,
     decode_output,
@@ -16,23 +18,29 @@ from keras_datamodule.features.spec import Encoder
 from keras_datamodule.kind.request import Extras
 
 Columns = Mapping[str, Any]
-Decode = Callable[[str, np.ndarray], Columns]  # From a label's name and its output to columns.
 
 
-def prediction_frame(
-    ids: pl.DataFrame, outputs: Any, labels: Sequence[str], decode: Decode
-) -> pl.DataFrame:
-    """Puts the ids beside the columns that `decode` makes of each output, such as `prediction`.
+def named_columns(
+    outputs: Any, labels: Iterable[str], decode: Callable[[str, Any], Columns]
+) -> dict[str, Any]:
+    """The columns that `decode(label, output)` makes of each output, such as `prediction`.
 
-    Where there are several outputs, each one's name comes first: `age_prediction`.
+    Where there are several outputs, each one's name comes first: `age_prediction`. An export's
+    tensors are named here too, so that they match the frame.
     """
-    named = by_label(outputs, labels)
-    columns = {
+    named = by_label(outputs, list(labels))
+    return {
         f"{name}_{column}" if len(named) > 1 else column: values
         for name, output in named.items()
         for column, values in decode(name, output).items()
     }
-    return beside_ids(ids, columns)
+
+
+def prediction_frame(
+    ids: pl.DataFrame, outputs: Any, labels: Iterable[str], decode: Callable[[str, Any], Columns]
+) -> pl.DataFrame:
+    """Puts the ids beside the `named_columns`."""
+    return beside_ids(ids, named_columns(outputs, labels, decode))
 
 
 def label_frame(
@@ -56,7 +64,7 @@ def label_frame(
             columns |= class_probabilities(encoder, output, logits.get(name))
         return columns
 
-    frame = prediction_frame(ids, outputs, list(labels), decode)
+    frame = prediction_frame(ids, outputs, labels, decode)
     has_none = not any("probability_" in name for name in frame.columns)
     # `auc` asks for probabilities, and can do without them where the prediction holds the scores.
     if extras.probabilities and has_none and "auc" not in extras.metrics:
@@ -114,6 +122,15 @@ def beside_ids(ids: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     return pl.DataFrame([*keys, *(pl.Series(name, values) for name, values in columns.items())])
 
 
+def check_quantiles(shape: Any, extras: Extras) -> None:
+    """Refuses an output of this shape, which starts with the rows, unless it ends in quantiles."""
+    if extras.quantiles and list(shape[1:][-1:]) != [len(extras.quantiles)]:
+        raise ValueError(
+            f"Expected the last axis of the model's output to hold the {len(extras.quantiles)} "
+            f"`quantiles`. Received: shape={tuple(shape)}"
+        )
+
+
 def _truth_of(outputs: Any, y: Any, labels: Sequence[str]) -> Mapping[str, np.ndarray]:
     """`y` by label. At least one label must have an output."""
     if y is None:
@@ -124,13 +141,15 @@ def _truth_of(outputs: Any, y: Any, labels: Sequence[str]) -> Mapping[str, np.nd
         raise ValueError(
             f"Expected the model to give {what}. Received: {len(named)}, {list(named)}"
         )
+    if unanswered := [name for name in truth if name not in named]:
+        warnings.warn(
+            f"The model has no output for {', '.join(map(quote, unanswered))}, so the frame and "
+            f"the scores leave that out. Its outputs are {list(named)}; name each after its label.",
+            stacklevel=2,
+        )
     return truth
 
 
 def _by_quantile(output: np.ndarray, extras: Extras, name: str) -> dict[str, np.ndarray]:
-    if output.shape[1:][-1:] != (len(extras.quantiles),):
-        raise ValueError(
-            f"Expected the last axis of the model's output to hold the {len(extras.quantiles)} "
-            f"`quantiles`. Received: shape={output.shape}"
-        )
+    check_quantiles(output.shape, extras)
     return dict(zip(extras.quantile_columns(name), np.moveaxis(output, -1, 0), strict=True))

@@ -11,7 +11,7 @@ from keras_datamodule.features.graph_inputs import GraphInput
 from keras_datamodule.features.graph_outputs import decoded
 from keras_datamodule.features.logits import gives_logits
 from keras_datamodule.features.spec import Encoder
-from keras_datamodule.kind.frames import by_label, in_output_order
+from keras_datamodule.kind.frames import by_label, check_quantiles, in_output_order, named_columns
 from keras_datamodule.kind.request import Extras
 
 Tensors = dict[str, tf.Tensor]
@@ -37,18 +37,6 @@ class ServingGraph:
     as_source: Callable[[dict[str, list[Any]]], Any] = dict
 
 
-def named_columns(
-    outputs: Any, labels: Any, decode: Callable[[str, tf.Tensor], Tensors]
-) -> Tensors:
-    """Decodes each output, and names the columns as `prediction_frame` does."""
-    named = by_label(outputs, list(labels))
-    return {
-        f"{name}_{column}" if len(named) > 1 else column: values
-        for name, output in named.items()
-        for column, values in decode(name, output).items()
-    }
-
-
 def label_columns(
     model: Any, outputs: Any, labels: Mapping[str, Encoder | None], extras: Extras
 ) -> Tensors:
@@ -60,22 +48,13 @@ def label_columns(
         label = labels.get(name)
         if not extras.quantiles:
             return decoded(label, output, logits.get(name), extras.probabilities)
-        check_quantiles(output.shape[1:][-1:], extras)
+        check_quantiles(output.shape, extras)
         return {
             column: decoded(label, output[..., index], None, False)["prediction"]
             for index, column in enumerate(extras.quantile_columns("prediction"))
         }
 
     return named_columns(outputs, labels, decode)
-
-
-def check_quantiles(last_axis: Any, extras: Extras) -> None:
-    """Refuses an output whose last axis, given as a shape, doesn't hold the quantiles."""
-    if extras.quantiles and list(last_axis) != [len(extras.quantiles)]:
-        raise ValueError(
-            f"Expected the last axis of the model's output to hold the {len(extras.quantiles)} "
-            f"`quantiles`. Received: {list(last_axis)}"
-        )
 
 
 def refuse_rows(bad: tf.Tensor, column: str, problem: str, rows: Any = None) -> tf.Operation:

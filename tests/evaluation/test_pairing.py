@@ -49,3 +49,11 @@ def test_ids_of_several_chunks_never_pass_through_a_float():
 
     with pytest.raises(kdm.DataError, match="integers in some chunks"):
         Mixed(__file__).prepare()
+
+
+def test_a_label_that_the_model_has_no_output_for_is_warned_of():
+    data = kdm.RecordDataModule({"f": N * 0.0} | LABELS, label=["z", "a"])
+    model = Function(lambda x: {"z": x["f"] + 5, "b": x["f"] + 2})
+    with pytest.warns(UserWarning, match='no output for "a"'):
+        scores = kdm.evaluate(model, data, split="train", metrics="mae")
+    assert scores.to_dicts() == [{"mae": 0}]

@@ -20,8 +20,8 @@ from keras_datamodule.features.graph_scalers import fitted_by_group
 from keras_datamodule.features.numeric import NumericEncoder
 from keras_datamodule.features.spec import Encoder
 from keras_datamodule.features.text import TextEncoder
-from keras_datamodule.kind.frames import in_output_order
-from keras_datamodule.kind.graph import ServingGraph, Tensors, named_columns, refuse_rows
+from keras_datamodule.kind.frames import in_output_order, named_columns
+from keras_datamodule.kind.graph import ServingGraph, Tensors, refuse_rows
 from keras_datamodule.kinds.ranking.batches import ListStore
 from keras_datamodule.kinds.ranking.layout import FEATURES, MASK, PER_QUERY, takes_scale
 

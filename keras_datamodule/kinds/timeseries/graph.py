@@ -9,11 +9,10 @@ import tensorflow as tf
 from keras_datamodule.errors import quote
 from keras_datamodule.features.graph import Fields
 from keras_datamodule.features.graph_scalers import inverted
-from keras_datamodule.kind.frames import by_label
+from keras_datamodule.kind.frames import by_label, check_quantiles
 from keras_datamodule.kind.graph import (
     ServingGraph,
     Tensors,
-    check_quantiles,
     label_columns,
     refuse_rows,
 )
@@ -131,7 +130,7 @@ class ForecastGraph(_SeriesGraph):
         numbered = np.arange(sizes.num_elements()).reshape(1, *sizes)
         order = as_forecasts([numbered] * (1 + len(others)), self.form.shape.horizon, len(names))[0]
         count = order.shape[1]
-        check_quantiles([count], self.extras)
+        check_quantiles([None, count], self.extras)
         flat = tf.cast(tf.reshape(output, [-1, order.size]), tf.float64)
         values = tf.gather(flat, order.reshape(-1, len(names)), axis=1)
         if scale:
