@@ -22,6 +22,10 @@ class NoSuchColumnError(DataError):
     """A source lacks a column that was asked for."""
 
 
+class NewerFormatError(ValueError):
+    """A later release wrote a saved module, a checkpoint or a run's folder."""
+
+
 class MissingExtraError(ImportError):
     """An optional dependency is needed and not installed."""
 
@@ -44,6 +48,15 @@ def suggest(name: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
     return f" Did you mean {quote(by_folded[nearest[0]])}?" if nearest else ""
+
+
+def refuse_newer_format(path: object, version: int, newest: int) -> None:
+    """Raises if what is stored at `path` has a format version beyond the `newest` we know."""
+    if version > newest:
+        raise NewerFormatError(
+            f"{path} has format version {version}, and this release reads up to {newest}. "
+            "Upgrade keras_datamodule."
+        )
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

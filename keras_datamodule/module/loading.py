@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import keras_datamodule
 from keras_datamodule import paths
-from keras_datamodule.errors import DataError
+from keras_datamodule.errors import DataError, NewerFormatError, refuse_newer_format
 from keras_datamodule.module.arguments import build, importing_only, spelled_in
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.core import Core
@@ -62,15 +62,12 @@ def _read(file: str) -> dict[str, Any]:
     try:
         with paths.gfile(file).GFile(file, "rb") as stream:
             saved = json.loads(stream.read())
-        version = saved["format_version"]
-        if version <= FORMAT_VERSION:
-            return saved | {key: saved[key] for key in ("class", "config", "inputs", "learnt")}
+        refuse_newer_format(file, saved["format_version"], FORMAT_VERSION)
+        return saved | {key: saved[key] for key in ("class", "config", "inputs", "learnt")}
+    except NewerFormatError:
+        raise
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f"{file} is damaged ({error!r}). Save or copy it again.") from error
-    raise ValueError(
-        f"{file} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-        "Upgrade keras_datamodule."
-    )
 
 
 def _find_class(name: str, custom_objects: Mapping[str, Any] | None) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 
+from keras_datamodule.errors import refuse_newer_format
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.loading import load
 
@@ -23,11 +24,7 @@ def open_run(
         )
     if (config := folder / "config.json").is_file():
         version = json.loads(config.read_text("utf-8"))["format_version"]
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"{folder} has format version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade keras_datamodule."
-            )
+        refuse_newer_format(folder, version, FORMAT_VERSION)
     data = load(folder / "datamodule", custom_objects)
     model = keras.saving.load_model(folder / "model.keras", custom_objects, compile=False)
     return model, data

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_datamodule.errors import DataError
+from keras_datamodule.errors import DataError, NewerFormatError, refuse_newer_format
 from keras_datamodule.paths import gfile
 from keras_datamodule.writing import replacing
 
@@ -68,7 +68,7 @@ def read_latest(folder: str, before: tuple[int, int] | None = None) -> Checkpoin
             content = file.read()
         try:
             return _parse(path, content)
-        except _NewerFormatError:
+        except NewerFormatError:
             raise
         except Exception as error:  # Damage shows as almost any error, from zipfile to NumPy.
             message = f"The checkpoint {path} is damaged ({error!r}); trying the one before it."
@@ -76,10 +76,6 @@ def read_latest(folder: str, before: tuple[int, int] | None = None) -> Checkpoin
     if paths:
         raise DataError(f"Every checkpoint in {folder} is damaged. Remove them to start again.")
     return None
-
-
-class _NewerFormatError(ValueError):
-    pass
 
 
 @contextlib.contextmanager
@@ -125,11 +121,7 @@ def _write_archive(file: Any, checkpoint: Checkpoint) -> None:
 def _parse(path: str, content: bytes) -> Checkpoint:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         manifest = json.loads(archive.read("state.json"))
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise _NewerFormatError(
-                f"{path} has format version {manifest['format_version']}, and this release reads "
-                f"up to {FORMAT_VERSION}. Upgrade keras_datamodule."
-            )
+        refuse_newer_format(path, manifest["format_version"], FORMAT_VERSION)
         arrays = {
             group: [np.load(io.BytesIO(archive.read(f"{group}/{i}.npy"))) for i in range(count)]
             for group, count in manifest["arrays"].items()

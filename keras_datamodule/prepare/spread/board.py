@@ -1,14 +1,14 @@
 """The shared folder in which pieces leave their summaries and find the answers."""
 
-import os
 import pickle
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from keras_datamodule.writing import replacing
 
 Guesses = Mapping[int, Any]  # By question: the answer that a piece went on with.
 
@@ -18,14 +18,10 @@ class Unanswered(BaseException):
 
 
 def save(path: Path, *values: Any) -> None:
-    """Writes a file whole or not at all. `first` can read its first value without the others."""
-    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
-    with open(draft, "wb") as file:
+    """Writes a file whole or not at all. `read` can get its first value without the others."""
+    with replacing(path) as file:
         for value in values:
             pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(draft, path)
 
 
 def read(path: Path, place: int = 0) -> Any:
