@@ -46,15 +46,18 @@ def as_table(scores: pl.DataFrame) -> str:
 
 
 def _check_sources(core: Core, workdir: str, split: str, targets: list[str]) -> None:
-    """If train has changed, other rows would be held out, some of which the model has seen."""
-    if (prepared := core.held.prepared or Core(core.module.prepare()).held.prepared) is None:
+    """Refuses to write over a source, or to hold rows out of a train that has changed.
+
+    Other rows would then be held out, some of which the model was trained on.
+    """
+    given = [name for name in core.splits() if core.has_source(name)]  # This prepares the module.
+    if (prepared := core.held.prepared) is None:
         return
-    sources = (
-        source for name in core.splits() if core.has_source(name) for source in core.find(name)
-    )
+    sources = [source for name in given for source in core.find(name)]
     paths = {Path(path).resolve() for source in sources for path in source.paths}
-    for target in (target for target in targets if Path(target).resolve() in paths):
-        raise ValueError(f"Writing {target} would overwrite the run's data. Name another file.")
+    for target in targets:
+        if Path(target).resolve() in paths:
+            raise ValueError(f"Writing {target} would overwrite the run's data. Name another file.")
     if not core.has_source(split) and (saved := checkpoints.read_latest(f"{workdir}/checkpoints")):
         before = saved.state["identity"].get("train data")
         if before != prepared.identity().get("train data"):

@@ -11,10 +11,9 @@ import keras
 import polars as pl
 
 from keras_datamodule.evaluation.evaluate import Metrics, Scoring
-from keras_datamodule.evaluation.predict import core_of
 from keras_datamodule.kind.frames import beside_ids
 from keras_datamodule.kind.pictures import Figure
-from keras_datamodule.module.base import DataModule
+from keras_datamodule.module.base import DataModule, core_of
 from keras_datamodule.module.core import Core
 from keras_datamodule.training.fit import fit
 
@@ -95,8 +94,5 @@ def _options_of_fold(fit_kwargs: dict[str, Any], index: int) -> dict[str, Any]:
     # EarlyStopping would otherwise hold one fold's best loss against the next.
     options["callbacks"] = list(map(copy.copy, keras.tree.flatten(options.get("callbacks") or [])))
     if folder := options.get("checkpoint_dir"):
-        is_path = isinstance(folder, os.PathLike)
-        options["checkpoint_dir"] = (
-            folder / f"fold-{index}" if is_path else f"{folder}/fold-{index}"
-        )
+        options["checkpoint_dir"] = f"{os.fspath(folder)}/fold-{index}"
     return options

@@ -12,15 +12,16 @@ import polars as pl
 from keras_datamodule import checks
 from keras_datamodule.errors import quote, suggest
 from keras_datamodule.evaluation.metrics import DEFAULTS, METRICS, find_metric
-from keras_datamodule.evaluation.predict import core_of, extras_of, predict_split
+from keras_datamodule.evaluation.predict import extras_of, predict_split
 from keras_datamodule.evaluation.rows import Scored
 from keras_datamodule.kind.request import Extras
 from keras_datamodule.kind.tasks import Task
-from keras_datamodule.module.base import DataModule
+from keras_datamodule.module.base import DataModule, core_of
 from keras_datamodule.module.core import Core
 
 Function = Callable[[pl.DataFrame], float]
 Metrics = str | Function | Sequence[str | Function] | None
+Plan = list[tuple[str | Function, Sequence[Task]]]  # Each metric, with the tasks that it scores.
 
 
 def evaluate(
@@ -78,9 +79,7 @@ class Scoring:
         """Refuses a metric that doesn't exist."""
         is_one = isinstance(metrics, str) or callable(metrics)
         listed = (metrics,) if is_one else tuple(() if metrics is None else metrics)
-        if not all(isinstance(metric, str) or callable(metric) for metric in listed) or any(
-            isinstance(metric, keras.Metric | keras.Loss) for metric in listed
-        ):
+        if not all(map(_is_metric, listed)):
             raise TypeError(checks.expected("metrics", "names, or functions of a frame", metrics))
         names = [metric for metric in listed if isinstance(metric, str)]
         for name in names:
@@ -94,7 +93,7 @@ class Scoring:
         frame, find_tasks = predict_split(model, core, split, self.extras)
         tasks = find_tasks()
         plan = self._plan(tasks)
-        wholes = {id(task): self._scored(frame, np.arange(frame.height), task) for task in tasks}
+        wholes = {task: self._scored(frame, np.arange(frame.height), task) for task in tasks}
         if nan := sum(whole.count_nan() for whole in wholes.values()):
             warnings.warn(
                 f"{nan:,} of the model's {frame.height * len(tasks):,} outputs for {split} are "
@@ -108,16 +107,13 @@ class Scoring:
         names = [f"by_{name}" if name in scores else name for name in keys.columns]
         return frame, pl.DataFrame([*map(pl.Series.alias, keys, names), *scores])
 
-    def _plan(self, tasks: Sequence[Task]) -> list[tuple[str | Function, Sequence[Task]]]:
-        """Each metric, with the tasks that it scores."""
+    def _plan(self, tasks: Sequence[Task]) -> Plan:
         if not tasks and not (self.metrics and all(map(callable, self.metrics))):
             raise ValueError("The examples have no label, so there is nothing to score them by.")
         if not self.metrics:
-            defaults = [self._defaults(task) for task in tasks]
-            names = dict.fromkeys(name for own in defaults for name in own)
-            return [
-                (n, [t for t, own in zip(tasks, defaults, strict=True) if n in own]) for n in names
-            ]
+            defaults = {task: self._defaults(task) for task in tasks}
+            names = dict.fromkeys(name for own in defaults.values() for name in own)
+            return [(name, [task for task in tasks if name in defaults[task]]) for name in names]
         return [(m, tasks if callable(m) else _suited(m, tasks)) for m in self.metrics]
 
     def _defaults(self, task: Task) -> Sequence[str]:
@@ -126,27 +122,18 @@ class Scoring:
         if "numbers" not in task.forms:
             raise ValueError(f"`quantiles` are for numbers, and the truth is {task.forms[0]}.")
         point = (task.metrics or DEFAULTS["numbers"]) if 0.5 in quantiles else ()
-        return (*point, "pinball", *["coverage"] * (len(quantiles) > 1))
+        return (*point, "pinball", "coverage") if len(quantiles) > 1 else (*point, "pinball")
 
     def _groups(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, list[np.ndarray]]:
         """The values of `by` in order of appearance, and the rows that have each."""
         if not self.by:
             return pl.DataFrame(), [np.arange(frame.height)]
-        for name in set(self.by) - set(frame.columns):
-            hint = (
-                suggest(name, frame.columns) or " To add a column of the source, name it in `id`."
-            )
-            raise ValueError(
-                f"`by` names {quote(name)}, and the predictions have {frame.columns}.{hint}"
-            )
-        keys = frame[list(self.by)]
-        grouped = (
-            keys.to_struct("key")
-            .to_frame()
-            .with_row_index()
-            .group_by("key", maintain_order=True)
-            .all()
-        )
+        if unknown := [name for name in self.by if name not in frame.columns]:
+            name, columns = unknown[0], frame.columns
+            hint = suggest(name, columns) or " To add a column of the source, name it in `id`."
+            raise ValueError(f"`by` names {quote(name)}, and the predictions have {columns}.{hint}")
+        keys = frame[list(self.by)].to_struct("key").to_frame().with_row_index()
+        grouped = keys.group_by("key", maintain_order=True).all()
         return grouped["key"].struct.unnest(), [own.to_numpy() for own in grouped["index"]]
 
     def _scored(
@@ -161,15 +148,14 @@ class Scoring:
         self,
         frame: pl.DataFrame,
         rows: np.ndarray,
-        plan: Sequence[Any],
-        wholes: dict[int, Scored],
+        plan: Plan,
+        wholes: dict[Task, Scored],
         counts_nan: bool,
     ) -> dict[str, float]:
-        planned = {id(task): wholes[id(task)] for _, tasks in plan for task in tasks}
-        scored = {
-            key: self._scored(frame, rows, whole.task, whole) if self.by else whole
-            for key, whole in planned.items()
-        }
+        """One row of the result: every metric over these `rows` of the predictions."""
+        scored = {task: wholes[task] for _, tasks in plan for task in tasks}
+        if self.by:
+            scored = {task: self._scored(frame, rows, task, wholes[task]) for task in scored}
         scores: dict[str, float] = {}
         by_task: dict[str, float] = {}
         for number, (metric, tasks) in enumerate(plan):
@@ -180,15 +166,19 @@ class Scoring:
                 continue
             # A NaN output, or a truth of zeros, shows in the score.
             with np.errstate(all="ignore"):
-                own = [scored[id(task)] for task in tasks]
-                values = [
-                    float(find_metric(metric).compute(s)) if len(s.rows) else np.nan for s in own
-                ]
+                compute, own = find_metric(metric).compute, [scored[task] for task in tasks]
+                values = [float(compute(one)) if len(one.rows) else np.nan for one in own]
             scores[metric] = float(np.mean(values))
             if len(scored) > 1:
                 by_task |= {f"{t.name}_{metric}": v for t, v in zip(tasks, values, strict=True)}
         nan = {"nan_outputs": sum(own.count_nan() for own in scored.values())} if counts_nan else {}
         return scores | by_task | nan
+
+
+def _is_metric(metric: Any) -> bool:
+    """Keras's metrics and losses are callable too, but not on a frame."""
+    is_from_keras = isinstance(metric, keras.Metric | keras.Loss)
+    return isinstance(metric, str) or (callable(metric) and not is_from_keras)
 
 
 def _one_number(name: str, score: Any) -> float:

@@ -25,12 +25,13 @@ from keras_datamodule.kind.request import (
     Extras,
     checked_outputs,
     count_rows,
+    in_numpy,
     in_order,
     joined,
     row_numbers,
 )
 from keras_datamodule.kind.tasks import Task, tasks_by_name
-from keras_datamodule.module.base import DataModule
+from keras_datamodule.module.base import DataModule, core_of
 from keras_datamodule.module.core import Core
 from keras_datamodule.prepare.stored import Stored
 
@@ -80,7 +81,7 @@ def predict(
     if core.overrides("predict_dataset"):
         batches = data.predict_dataset() if source is None else data.predict_dataset(source)
         if core.learnt() is None:  # Nothing is stored, so there are no ids.
-            outputs = checked_outputs(model.predict(batches, verbose=0), None)
+            outputs = checked_outputs(model.predict(batches, verbose=0))
             return plain_frame(row_numbers(count_rows(outputs)), outputs, None, extras)
     if not isinstance(prepared := core.open_predict(source), Stored):
         batches = core.predict_batches(prepared) if batches is None else batches
@@ -113,13 +114,6 @@ def predict_split(
             stacklevel=3,
         )
     return frame, functools.partial(kind.tasks, frame, request, state)
-
-
-def core_of(data: Any) -> Core:
-    """Refuses a dataset or anything else that stands where the module should."""
-    if not isinstance(data, DataModule):
-        raise TypeError(checks.expected("data", "the DataModule itself", type(data)))
-    return Core(data)
 
 
 def extras_of(probabilities: Any, quantiles: Any, metrics: Sequence[str] = ()) -> Extras:
@@ -172,18 +166,19 @@ def _inputs_only(batch: Any) -> Any:
 
 def _warn_of_changed_labels(core: Core, examples: Examples) -> None:
     """A transform may well make labels one-hot. One that rescales them can't be undone."""
-    if not core.module.transforms or not isinstance((batch := examples.sample(8)).y, np.ndarray):
+    if not core.module.transforms:
         return
-    if all(isinstance(leaf, np.ndarray) for leaf in tf.nest.flatten(pack(batch))):
-        y = unpack(core.tail("eval").apply(tf.nest.map_structure(tf.constant, pack(batch)))).y
-        if getattr(y, "shape", None) == batch.y.shape and not np.allclose(
-            y, batch.y, equal_nan=True
-        ):
-            warnings.warn(
-                "`transforms` change the labels, and predictions don't undo that, so they are not "
-                "in the units of `truth`. Leave scaling to the module, or change labels in `read`.",
-                stacklevel=4,
-            )
+    batch = examples.sample(8)
+    is_dense = all(isinstance(leaf, np.ndarray) for leaf in tf.nest.flatten(pack(batch)))
+    if not (is_dense and isinstance(batch.y, np.ndarray)):
+        return
+    y = unpack(core.tail("eval").apply(tf.nest.map_structure(tf.constant, pack(batch)))).y
+    if getattr(y, "shape", None) == batch.y.shape and not np.allclose(y, batch.y, equal_nan=True):
+        warnings.warn(
+            "`transforms` change the labels, and predictions don't undo that, so they are not in "
+            "the units of `truth`. Leave scaling to the module, or change labels in `read`.",
+            stacklevel=4,
+        )
 
 
 def _predict_own_dataset(
@@ -194,9 +189,8 @@ def _predict_own_dataset(
         raise ValueError('`train_dataset` is overridden and has no fixed order. Take split="eval".')
     outputs, labels = [], []
     for batch in map(unpack, core.sharded(Shard()).dataset(split)):
-        x = tf.nest.map_structure(lambda t: t.numpy() if hasattr(t, "__array__") else t, batch.x)
-        outputs.append(model.predict_on_batch(x))
+        outputs.append(model.predict_on_batch(in_numpy(batch.x)))
         labels.append(batch.y)
-    y = None if labels[0] is None else joined([checked_outputs(own, None) for own in labels])
+    y = None if labels[0] is None else joined([checked_outputs(own) for own in labels])
     found = checked_outputs(joined(outputs), None if y is None else count_rows(y))
     return plain_frame(row_numbers(count_rows(found)), found, in_output_order(model, y), extras)

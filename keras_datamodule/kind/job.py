@@ -4,7 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,6 +21,15 @@ from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.tables import ColumnType, Table, read_table, table_from
 
 MARKS = "decimal_marks"  # Those of train are saved with what the kind learns.
+
+
+class WantedColumns(NamedTuple):
+    """The arguments of `Job.read_table`, for the jobs that read in a way of their own."""
+
+    columns: Sequence[str] = ()
+    optional: Sequence[str] = ()
+    others: bool = True
+    types: Mapping[str, ColumnType] = {}
 
 
 @dataclass(frozen=True)
@@ -76,7 +85,7 @@ class Job:
             others: Whether to keep the remaining columns.
             types: Such as "float" or "string", for the columns whose type isn't to be inferred.
         """
-        wanted: Any = {"columns": columns, "optional": optional, "others": others, "types": types}
+        wanted = WantedColumns(columns, optional, others, types)._asdict()
         if self.read is not None and not all(source.files for source in self.sources):
             warnings.warn(
                 f"`{self.split}` holds data in memory or a dict, which doesn't pass through your "

@@ -1,5 +1,6 @@
 """A `Job` for a request: its rows, and the columns that they are encoded to, stay in memory."""
 
+import bisect
 import datetime
 import re
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ import polars as pl
 from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.engine.store.columns import Column, Part, PartWriter
 from keras_datamodule.errors import DataError, quote
-from keras_datamodule.kind.job import Job
+from keras_datamodule.kind.job import Job, WantedColumns
 from keras_datamodule.kind.raw_rows import ROWS, cell
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.matching import ColumnChoice
@@ -93,27 +94,19 @@ class _OneChunk(Spool):
 class MemoryJob(Job):
     """The job of a request. Its errors count rows from 0, as the caller's list does."""
 
-    def read_table(
-        self,
-        *,
-        columns: Sequence[str] = (),
-        optional: Sequence[str] = (),
-        others: bool = True,
-        types: Mapping[str, ColumnType] = {},
-    ) -> Table:
-        data, reading = self.sources[0].data, self.reading
-        choice = ColumnChoice(columns, optional, others, types, reading.limits)
-        if table := _table_as_it_is(data, choice, types, reading):
+    def read_table(self, **options: Any) -> Table:
+        data, reading, wanted = self.sources[0].data, self.reading, WantedColumns(**options)
+        choice = ColumnChoice(*wanted, reading.limits)
+        if table := _table_as_it_is(data, choice, wanted.types, reading):
             return table
-        wanted: Any = {"columns": columns, "optional": optional, "others": others, "types": types}
         try:
-            table = super().read_table(**wanted)
+            table = super().read_table(**options)
         except DataError:  # The reader counts from 1, so the same fault is raised again from 0.
             try:
                 frame, _ = to_frame_with_cells(data, ROWS, choice)
             except DataError as error:
                 raise _with_index(error, data, choice) from None
-            table_from([Chunk.at(frame, ROWS, "index", 0)], reading, **wanted)
+            table_from([Chunk.at(frame, ROWS, "index", 0)], reading, **options)
             raise
         frame = pl.concat([chunk.frame for chunk in table.chunks])
         return Table(_OneChunk(Chunk.at(frame, ROWS, "index", 0)), table.types, table.marks)
@@ -124,17 +117,18 @@ def _with_index(error: DataError, data: Any, choice: ColumnChoice) -> DataError:
     for name, values in data.items() if isinstance(data, dict) else ():
         if not (isinstance(values, list | tuple) and choice.wants(str(name))):
             continue
-        good, bad = 0, len(values)  # So many of the first values can be read, and so many can't.
-        if _is_readable(values):
-            continue
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            good, bad = (middle, bad) if _is_readable(values[:middle]) else (good, middle)
-        return DataError(
-            f"{cell(good, name)}: {quote(values[good])} can't be read. Give the column one "
-            "number, string, time or list for each row, all of one kind."
-        )
+        if not _is_readable(values):
+            index = _first_unreadable(values)
+            return DataError(
+                f"{cell(index, name)}: {quote(values[index])} can't be read. Give the column one "
+                "number, string, time or list for each row, all of one kind."
+            )
     return error
+
+
+def _first_unreadable(values: Sequence[Any]) -> int:
+    """The index of the value that can't join those before it: [1, 2, {}, 3] -> 2."""
+    return bisect.bisect(range(len(values)), False, key=lambda i: not _is_readable(values[: i + 1]))
 
 
 def _is_readable(values: Any) -> bool:

@@ -25,10 +25,10 @@ def columns_of(rows: Any, limits: Limits) -> Any:
     if isinstance(rows, list | tuple):
         rows = _transposed(rows, limits)
     elif isinstance(rows, Mapping):
-        for name in (name for name, values in rows.items() if not _is_column(values)):
+        if single := [name for name, values in rows.items() if not _is_column(values)]:
             raise DataError(
-                f"{ROWS}, column {quote(name)}: it has one value where others have a list. Give "
-                "each column a list, or pass a single row as a list of one dict."
+                f"{ROWS}, column {quote(single[0])}: it has one value where others have a list. "
+                "Give each column a list, or pass a single row as a list of one dict."
             )
         rows = dict(rows)
     elif not hasattr(rows, "__array__"):

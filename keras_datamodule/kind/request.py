@@ -79,13 +79,13 @@ class Request:
             if any(isinstance(leaf, tf.SparseTensor) for leaf in tf.nest.flatten(x)):
                 # On JAX, Keras converts a sparse tensor only if it comes in a dataset.
                 return model.predict(tf.data.Dataset.from_tensors(x), verbose=0)
+            outputs = model.predict_on_batch(x)
+            strategy = getattr(model, "distribute_strategy", None)
+            if strategy is None or strategy.num_replicas_in_sync == 1:
+                return outputs
             # Under a tf.distribute strategy, every replica answers for the whole batch.
             rows = keras.tree.flatten(x)[0].shape[0]
-            replicas = getattr(getattr(model, "distribute_strategy", 0), "num_replicas_in_sync", 1)
-            outputs = model.predict_on_batch(x)
-            return (
-                keras.tree.map_structure(lambda o: o[:rows], outputs) if replicas > 1 else outputs
-            )
+            return keras.tree.map_structure(lambda output: output[:rows], outputs)
 
         return self.each(predict)
 
@@ -98,11 +98,11 @@ class Request:
         rows = 0
         with progress.stage("Predicting", len(self.examples)):
             for x in self.batches(self.examples):
-                outputs = checked_outputs(function(tf.nest.map_structure(_as_array, x)), None)
+                outputs = checked_outputs(function(in_numpy(x)))
                 rows += count_rows(outputs)
                 progress.advance(count_rows(outputs))
                 yield outputs
-        _check_rows(rows, len(self.examples))
+        check_rows(rows, len(self.examples))
 
     def _all_at_once(self, model: Any) -> Any:
         with progress.stage("Predicting"):
@@ -145,7 +145,7 @@ def row_numbers(rows: int) -> pl.DataFrame:
     return pl.DataFrame({"row": np.arange(rows)})
 
 
-def checked_outputs(outputs: Any, inputs: int | None) -> Any:
+def checked_outputs(outputs: Any, inputs: int | None = None) -> Any:
     """Turns outputs into plain NumPy, and refuses those that can't be matched with the inputs."""
 
     def plain(output: Any) -> np.ndarray:
@@ -155,7 +155,8 @@ def checked_outputs(outputs: Any, inputs: int | None) -> Any:
         return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)  # bfloat16
 
     outputs = keras.tree.map_structure(plain, outputs)
-    _check_rows(count_rows(outputs), inputs)
+    if inputs is not None:
+        check_rows(count_rows(outputs), inputs)
     return outputs
 
 
@@ -164,16 +165,20 @@ def count_rows(outputs: Any) -> int:
     return len(keras.tree.flatten(outputs)[0])
 
 
-def _check_rows(rows: int, inputs: int | None) -> None:
-    if inputs is not None and rows != inputs:
+def check_rows(rows: int, inputs: int) -> None:
+    """Refuses outputs that don't have one row for each input."""
+    if rows != inputs:
         raise ValueError(
             f"The model gave {rows:,} outputs for {inputs:,} inputs, so they can't be "
             "matched. Transforms and hooks must keep every row when predicting."
         )
 
 
-def _as_array(leaf: Any) -> Any:
-    return leaf.numpy() if isinstance(leaf, tf.Tensor) else leaf
+def in_numpy(structure: Any) -> Any:
+    """The same structure with NumPy arrays for its dense tensors. Sparse ones stay as they are."""
+    return tf.nest.map_structure(
+        lambda leaf: leaf.numpy() if isinstance(leaf, tf.Tensor) else leaf, structure
+    )
 
 
 def joined(batches: list[Any]) -> Any:

@@ -10,7 +10,7 @@ from keras_datamodule.features.cells import Cells, leaf_of, shape_of
 from keras_datamodule.kind.request import Extras
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
     """One output to score.
 

@@ -393,6 +393,13 @@ class DataModule:
         saving.save(Core(self), path)
 
 
+def core_of(data: Any) -> Core:
+    """Refuses a dataset or anything else that a user passes where the module belongs."""
+    if not isinstance(data, DataModule):
+        raise TypeError(checks.expected("data", "the DataModule itself", type(data)))
+    return Core(data)
+
+
 def _check_together(module: DataModule) -> None:
     for name, source in held_by(module).sources.items():
         if source is not None and not (name == "train" and isinstance(source, Mixture)):

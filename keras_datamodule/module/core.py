@@ -54,9 +54,10 @@ class Core:
         if self.held.kind is None:
             if not isinstance(kind := self.module.make_kind(), Kind):
                 raise TypeError(f"Expected `make_kind` to return a kdm.Kind. Received: {kind!r}")
-            for hook in () if isinstance(kind, ArrayKind) else filter(self.overrides, _CHUNK_HOOKS):
-                message = f"`{hook}` is never called: it is for subclasses of DataModule itself."
-                warnings.warn(message, stacklevel=2)
+            for hook in _CHUNK_HOOKS:
+                if self.overrides(hook) and not isinstance(kind, ArrayKind):
+                    why = "it is for subclasses of DataModule itself"
+                    warnings.warn(f"`{hook}` is never called: {why}.", stacklevel=2)
             self.held.kind = kind
         return self.held.kind
 
@@ -85,9 +86,16 @@ class Core:
         module, held = self.module, self.held
         settings = functools.partial(fingerprint.store_settings, module, self.kind)
         return Recipe(
-            *(self.kind, type(module), settings, self.override("read"), held.sizes),
-            *(held.table_options, module.limits, module.on_error),
-            *(module.max_examples, module.cache_dir),
+            kind=self.kind,
+            owner=type(module),
+            settings=settings,
+            read=self.override("read"),
+            sizes=held.sizes,
+            table_options=held.table_options,
+            limits=module.limits,
+            on_error=module.on_error,
+            max_examples=module.max_examples,
+            cache_dir=module.cache_dir,
         )
 
     # Preparing.
@@ -96,8 +104,9 @@ class Core:
         """Prepares the sources, unless overridden dataset methods make no use of them."""
         hooks, held = self.hooks(), self.held
         sizes = {"eval": held.sizes.eval_size, "test": held.sizes.test_size}
-        is_asked = any(s not in hooks and (sizes[s] or self.has_source(s)) for s in sizes)
-        if "train" not in hooks or (self.has_source("train") and (is_asked or self.can_read())):
+        # Even with its own `train_dataset`, a module may leave eval or test to us.
+        needs_split = any(s not in hooks and (sizes[s] or self.has_source(s)) for s in sizes)
+        if "train" not in hooks or (self.has_source("train") and (needs_split or self.can_read())):
             self._prepare_sources(executor)
         elif executor is not None:
             name = type(self.module).__name__
@@ -221,8 +230,9 @@ class Core:
         module, shard = self.module, self.held.shard
         if module.num_shards > 1:
             refuse_second_sharding(module.num_shards)
-        # Cutting token batches to fit the shards makes them depend on how many there are. A run
-        # must be able to go on with another number, so training does that only when it is asked.
+        # Rounding the rows of a `batch_tokens` batch to a multiple of the shards saves filler rows,
+        # but makes the batches depend on the number of shards. A run must be able to resume with
+        # another number, so training rounds only under `drop_remainder`.
         fitted = shard.count if self.held.calls[-1]["num_shards"] > 1 else 1
         if split == "train":
             drop = module.drop_remainder

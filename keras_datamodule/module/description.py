@@ -16,6 +16,7 @@ from keras_datamodule.engine.tfdata.feed import unpack
 from keras_datamodule.engine.tfdata.sharding import rows_of
 from keras_datamodule.errors import printable
 from keras_datamodule.kind import Overview, Report
+from keras_datamodule.kind.request import joined
 from keras_datamodule.module.core import Core, notes_of
 from keras_datamodule.module.text_tables import Section, as_text, phrase, show
 from keras_datamodule.prepare.stored import Stored
@@ -158,12 +159,5 @@ def samples(core: Core, rows: int = _SAMPLE) -> dict[str, dict[str, np.ndarray]]
             for name, leaf in named_leaves(batch):
                 if isinstance(leaf, np.ndarray | tf.Tensor):
                     fields.setdefault(name, []).append(np.asarray(leaf))
-        found[split] = {name: _stack(arrays) for name, arrays in fields.items()}
+        found[split] = {name: joined(arrays) for name, arrays in fields.items()}
     return found
-
-
-def _stack(arrays: list[np.ndarray]) -> np.ndarray:
-    """Joins batches, padding them with zeros to the widest."""
-    widest = np.max([array.shape for array in arrays], axis=0)
-    gaps = [[(0, 0), *((0, gap) for gap in (widest - array.shape)[1:])] for array in arrays]
-    return np.concatenate([np.pad(array, gap) for array, gap in zip(arrays, gaps, strict=True)])

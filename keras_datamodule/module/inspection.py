@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from keras_datamodule.engine.arrays import Batch, SparseArray
 from keras_datamodule.engine.plan.examples import Selection, at
 from keras_datamodule.engine.plan.steps import Shard
 from keras_datamodule.engine.tfdata.feed import unpack
+from keras_datamodule.kind.request import in_numpy
 from keras_datamodule.module import description
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.core import Core
@@ -135,19 +135,14 @@ def _decoded(core: Core) -> dict[str, Any]:
         batch: Batch = description.report(core).decode(stored.examples["train"].sample(_SHOWN_ROWS))
     else:
         batch = unpack(next(iter(core.dataset("train"))))
-        if not (
-            core.hooks() or core.module.augment or core.module.transforms
-        ):  # A stream's own batches.
-            batch = description.report(core).decode(tf.nest.map_structure(_as_array, batch))
+        is_changed = core.hooks() or core.module.augment or core.module.transforms
+        if not is_changed:  # The kind can decode only its own batches, here those of a stream.
+            batch = description.report(core).decode(in_numpy(batch))
     return {
         name: _as_json(leaf)
         for part, structure in batch._asdict().items()
         for name, leaf in _by_name(part, structure)
     }
-
-
-def _as_array(leaf: Any) -> Any:
-    return leaf.numpy() if isinstance(leaf, tf.Tensor) else leaf
 
 
 def _by_name(name: str, structure: Any) -> Iterator[tuple[str, Any]]:

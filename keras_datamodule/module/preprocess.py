@@ -55,10 +55,8 @@ class Preprocessor:
         data = columns_of(rows, self._recipe.limits)
         if isinstance(self.kind, ArrayKind):
             data = _as_chunk(data, ragged_fields(self.state["layout"]))
-        reading, writer = (
-            self._recipe.reading("predict", _NO_SCRATCH, self._learnt),
-            MemoryPartWriter(),
-        )
+        reading = self._recipe.reading("predict", _NO_SCRATCH, self._learnt)
+        writer = MemoryPartWriter()
         job = MemoryJob("predict", [Source(ROWS, data=data)], reading, writer, HoldOut(), None)
         try:
             loaded = self.kind.load(job, self.state)
@@ -99,7 +97,7 @@ class Preprocessor:
     def _finish(self, x: Any) -> Any:
         if self._tail.transforms:
             x = unpack(self._tail.apply((tf.nest.map_structure(_as_tensor, x),))).x
-        return _mapped(x)
+        return _for_model(x)
 
 
 def _as_tensor(leaf: Any) -> Any:
@@ -108,21 +106,17 @@ def _as_tensor(leaf: Any) -> Any:
     return tf.constant(leaf)
 
 
-def _mapped(x: Any) -> Any:
-    """NumPy wherever it has a type for the leaf. It has none for a sparse one."""
-    if isinstance(x, np.ndarray):
+def _for_model(x: Any) -> Any:
+    """NumPy arrays for dense leaves, and a `tf.SparseTensor` for each sparse one."""
+    if isinstance(x, np.ndarray):  # These two cases spare a small request the cost of `tf.nest`.
         return x
     if isinstance(x, dict):
-        return {name: _mapped(leaf) for name, leaf in x.items()}
+        return {name: _for_model(leaf) for name, leaf in x.items()}
     if tf.nest.is_nested(x):
-        return tf.nest.map_structure(_mapped, x)
-    return (
-        x.numpy()
-        if isinstance(x, tf.Tensor)
-        else _as_tensor(x)
-        if isinstance(x, SparseArray)
-        else x
-    )
+        return tf.nest.map_structure(_for_model, x)
+    if isinstance(x, SparseArray):
+        return _as_tensor(x)
+    return x.numpy() if isinstance(x, tf.Tensor) else x
 
 
 def _as_chunk(data: Any, ragged: Any) -> Any:

@@ -40,10 +40,10 @@ def config_of(core: Core, keep_data: bool) -> dict[str, Any]:
     for name, value in arguments.items():
         if name in own and (name in settings or isinstance(value, os.PathLike)):
             config[name] = serialize_exactly(value)
+        elif name in settings:
+            config[name] = serialize(value)
         else:
-            config[name] = (
-                serialize(value) if name in settings else serialize_source(value, keep_data)
-            )
+            config[name] = serialize_source(value, keep_data)
     return config
 
 
@@ -63,14 +63,14 @@ def save(core: Core, path: str | os.PathLike[str]) -> None:
             "`def`, and register it with Keras or pass it to `kdm.load` in `custom_objects`."
         )
     _refuse_losses(core, config)
-    # Predicting needs no `augment`, so two of one name are numbered there, not refused.
+    # Two functions of one name are refused, except in `augment`, which predicting doesn't need.
+    # It goes last, so that its function is the one that is renamed.
     names = _Names()
     config = {n: names.as_json(v, n) for n, v in sorted(config.items(), key=_is_augment)}
+    cls = type(module)
     saved = {
         "format_version": 1,
-        "class": OUR_PREFIX + type(module).__name__
-        if is_ours(type(module))
-        else name_of(type(module)),
+        "class": OUR_PREFIX + cls.__name__ if is_ours(cls) else name_of(cls),
         "config": config,
         "inputs": serialize(core.input_spec()),
         "learnt": learnt and learnt.stored,

@@ -77,8 +77,10 @@ class TableModule(DataModule):
         sheet: str | int | None = None,
         **options: Unpack[ModuleOptions],
     ) -> None:
-        for name in options.keys() & ArrayKind.view_arguments:  # Text and ranking take their own.
-            raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {name!r}.")
+        # Text and ranking modules take `batch_tokens` and buckets as arguments of their own.
+        if refused := options.keys() & ArrayKind.view_arguments:
+            name = type(self).__name__
+            raise TypeError(f"{name}() got an unexpected keyword argument {min(refused)!r}.")
         super().__init__(train, **options)
         held_by(self).table_options = TableOptions(
             separator=separator,
@@ -102,9 +104,8 @@ class TableModule(DataModule):
         with tempfile.TemporaryDirectory() as scratch:
             # As for "predict", no bad row is skipped here, where nobody would count it.
             reading = recipe.reading("predict", Path(scratch), learnt)
-            for chunk in recipe.kind.read_file(
-                resolve("path", path), reading, learnt and learnt.state
-            ):
+            sources = resolve("path", path)
+            for chunk in recipe.kind.read_file(sources, reading, learnt and learnt.state):
                 yield chunk.frame
 
 

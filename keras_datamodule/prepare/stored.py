@@ -24,13 +24,9 @@ from keras_datamodule.prepare.spread.driver import Driver, checked_relay
 def prepare(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> Prepared:
     """Prepares train with its siblings, or a predict source alone."""
     kind = recipe.kind
-    may_stream = recipe.executor is None  # If not, `store` says why that can't be.
-    if (
-        isinstance(kind, Streaming)
-        and may_stream
-        and (streamed := kind.stream(recipe, sources, learnt))
-    ):
-        return streamed
+    # With an executor, `store` explains that a stream can't be spread.
+    if isinstance(kind, Streaming) and recipe.executor is None:
+        return kind.stream(recipe, sources, learnt) or store(recipe, sources, learnt)
     return store(recipe, sources, learnt)
 
 
@@ -39,33 +35,30 @@ def store(recipe: Recipe, sources: Sources, learnt: Learnt | None) -> "Stored":
     kind = recipe.kind
     relay = None if recipe.executor is None else checked_relay(recipe, sources)
     origin = identity.Origin(kind, sources, None if learnt else kind.side_sources())
+    folder, name = recipe.cache_dir, None
+    if folder is not None and "train" in sources:
+        name = identity.store_name(recipe.owner, recipe.settings(), origin)
 
     def build(writer: StoreWriter) -> None:
         nonlocal learnt
-        kept = (
-            pieces_folder(recipe.cache_dir, *name) if relay and recipe.cache_dir and name else None
-        )
         try:
             for split, own in sources.items():
                 if relay:
-                    driver = Driver(recipe, relay, origin, kept or writer.scratch)
-                    learnt = driver.write(split, writer, learnt)
-                    continue
-                job = recipe.job(split, own, writer, learnt)
-                loaded = steps.load(kind, job, learnt, origin.size(split))
-                learnt = steps.learn_and_encode(kind, loaded, job, learnt)
+                    # The pieces of a cached store outlast an interruption.
+                    pieces = pieces_folder(folder, *name) if folder and name else writer.scratch
+                    learnt = Driver(recipe, relay, origin, pieces).write(split, writer, learnt)
+                else:
+                    job = recipe.job(split, own, writer, learnt)
+                    loaded = steps.load(kind, job, learnt, origin.size(split))
+                    learnt = steps.learn_and_encode(kind, loaded, job, learnt)
         finally:  # Also after an error, which a half-written file would explain.
             origin.refuse_changes("while it was read")
         writer.info["learnt"] = learnt.stored if learnt and "train" in sources else None
 
-    name = None
-    if recipe.cache_dir is not None and "train" in sources:
-        name = identity.store_name(recipe.owner, recipe.settings(), origin)
-    built = (
-        cached_store(recipe.cache_dir, *name, build)
-        if recipe.cache_dir and name
-        else temporary_store(build, recipe.cache_dir if relay else None)
-    )
+    if folder and name:
+        built = cached_store(folder, *name, build)
+    else:  # Workers can see only `cache_dir`, so even a temporary store is built there for them.
+        built = temporary_store(build, folder if relay else None)
     return Stored(recipe, learnt or Learnt.of(kind, built.info["learnt"]), built.parts, origin)
 
 

@@ -16,11 +16,11 @@ import tensorflow as tf
 
 from keras_datamodule import checks
 from keras_datamodule.errors import DataError, quote
-from keras_datamodule.evaluation.predict import core_of, extras_of
+from keras_datamodule.evaluation.predict import extras_of
 from keras_datamodule.features.graph import collecting_tables
 from keras_datamodule.kind.graph import ServingGraph
 from keras_datamodule.kind.raw_rows import columns_of
-from keras_datamodule.module.base import DataModule
+from keras_datamodule.module.base import DataModule, core_of
 from keras_datamodule.module.core import Core
 from keras_datamodule.serving import requests
 from keras_datamodule.serving.agreement import difference
@@ -118,12 +118,14 @@ def _sample_rows(graph: ServingGraph, sample: Any, core: Core) -> Rows:
     if sample is None:
         return {name: list(column.sample) for name, column in graph.inputs.items()}
     given = columns_of(sample, core.module.limits)
-    for name in (name for name in graph.inputs if name not in given):
+    if missing := [name for name in graph.inputs if name not in given]:
         raise DataError(
-            f"`sample` has no column {quote(name)}. The export takes {list(graph.inputs)}."
+            f"`sample` has no column {quote(missing[0])}. The export takes {list(graph.inputs)}."
         )
-    listed = (getattr(given[name], "to_list", given[name].__iter__)() for name in graph.inputs)
-    return dict(zip(graph.inputs, map(list, listed), strict=True))
+    columns = {name: given[name] for name in graph.inputs}
+    return {
+        n: own.to_list() if hasattr(own, "to_list") else list(own) for n, own in columns.items()
+    }
 
 
 def _is_coarse(model: keras.Model) -> bool:

@@ -12,10 +12,10 @@ import keras
 import polars as pl
 
 from keras_datamodule import checks
-from keras_datamodule.evaluation.predict import core_of, extras_of, for_model, with_top_k
+from keras_datamodule.evaluation.predict import extras_of, for_model, with_top_k
 from keras_datamodule.kind import Request
-from keras_datamodule.kind.request import checked_outputs, count_rows, joined
-from keras_datamodule.module.base import DataModule
+from keras_datamodule.kind.request import check_rows, checked_outputs, count_rows, joined
+from keras_datamodule.module.base import DataModule, core_of
 from keras_datamodule.module.preprocess import Preprocessor
 from keras_datamodule.serving.runs import open_run
 from keras_datamodule.serving.single import SingleStep
@@ -101,10 +101,6 @@ class _RequestInMemory(Request):
         return batches[0] if len(batches) == 1 else joined(batches)
 
     def each(self, function: Callable[[Any], Any]) -> Iterator[Any]:
-        found = [checked_outputs(function(x), None) for x in self.batches(self.examples)]
-        if (rows := sum(map(count_rows, found))) != len(self.examples):
-            raise ValueError(
-                f"The model gave {rows:,} outputs for {len(self.examples):,} inputs, so they can't "
-                "be matched. Transforms and hooks must keep every row when predicting."
-            )
+        found = [checked_outputs(function(x)) for x in self.batches(self.examples)]
+        check_rows(sum(map(count_rows, found)), len(self.examples))
         return iter(found)

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_datamodule import checks, paths
 from keras_datamodule.compat.patches import with_length
-from keras_datamodule.module.base import DataModule
+from keras_datamodule.module.base import DataModule, core_of
 from keras_datamodule.module.core import Core
 from keras_datamodule.training import checkpoints, identity, state
 from keras_datamodule.training.checkpointer import Checkpointer, Run
@@ -19,7 +19,8 @@ from keras_datamodule.training.distribution import Placement, find_placement
 from keras_datamodule.training.epochs import Epochs
 
 _log = logging.getLogger("keras_datamodule")
-_THE_MODULES = ("x", "y", "batch_size", "sample_weight", "class_weight", "validation_split")
+# Arguments of `model.fit` that the data module decides.
+_REFUSED = ("x", "y", "batch_size", "sample_weight", "class_weight", "validation_split")
 
 
 def fit(
@@ -52,19 +53,18 @@ def fit(
         >>> kdm.fit(model, data, epochs=2, checkpoint_dir="checkpoints", verbose=0).epoch
         [0, 1]
     """
-    if not isinstance(data, DataModule):
-        raise TypeError(checks.expected("data", "the DataModule itself", type(data)))
+    core = core_of(data)
     checks.integer("epochs", epochs, 0)
     every = checks.optional_integer("checkpoint_every", checkpoint_every)
     if every and checkpoint_dir is None:
         raise ValueError("`checkpoint_every` needs a `checkpoint_dir`.")
-    if given := [name for name in _THE_MODULES if fit_kwargs.get(name) is not None]:
+    if given := [name for name in _REFUSED if fit_kwargs.get(name) is not None]:
         raise TypeError(f"kdm.fit takes no `{given[0]}`: the data module decides that.")
     folder = None if checkpoint_dir is None else paths.saved_folder(checkpoint_dir)
 
     placement = find_placement(model, data)
     with placement.scope(model), contextlib.ExitStack() as stack:
-        local = Core(data).sharded(placement.shard)
+        local = core.sharded(placement.shard)
         schedule = Epochs(local, fit_kwargs.get("steps_per_epoch"))
         options = {"shuffle": False, **fit_kwargs}
         if schedule.can_seek:
@@ -74,7 +74,7 @@ def fit(
                 raise ValueError("`train_dataset()` never ends. Pass `steps_per_epoch`.")
             options["steps_per_epoch"] = schedule.steps
         if "validation_data" not in options and "eval" in local.splits():
-            options["validation_data"] = placement.for_evaluation(Core(data), "eval")
+            options["validation_data"] = placement.for_evaluation(core, "eval")
         theirs = keras.tree.flatten(options.pop("callbacks", None) or [])
         callbacks = [schedule, *theirs]
         if folder is not None:

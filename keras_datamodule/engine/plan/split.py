@@ -58,20 +58,17 @@ class HoldOut:
     def at_random(self, total: int, unit: str = "examples") -> np.ndarray:
         """Holds out exactly the sizes asked for."""
         splits = _cut(self._order(total), total, *self.counts(total, unit))
-        return (
-            self._deal(splits, self._order(total)[np.arange(total)], unit) if self.fold else splits
-        )
+        return self._deal(splits, self._shuffled(total), unit) if self.fold else splits
 
     def stratified(self, classes: np.ndarray) -> np.ndarray:
         """Keeps the classes' proportions in every split. `classes` has each row's, from 0."""
         total = len(classes)
-        shuffled = self._order(total)[np.arange(total)]
+        shuffled = self._shuffled(total)
         splits = _cut(_spread(shuffled, classes), total, *self.counts(total))
         if not self.fold:
             return splits
-        return self._deal(
-            splits, shuffled[np.argsort(classes[shuffled], kind="stable")], "examples"
-        )
+        by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+        return self._deal(splits, by_class, "examples")
 
     def by_group(self, groups: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
         """Keeps each group in one split, so sizes are approximate. Groups are numbered from 0.
@@ -80,7 +77,7 @@ class HoldOut:
         of several classes counts for the one that is rarest overall.
         """
         sizes = np.bincount(groups)
-        order = self._order(len(sizes))[np.arange(len(sizes))]
+        order = self._shuffled(len(sizes))
         order = order[sizes[order] > 0]
         rarest, members = np.zeros_like(sizes), sizes
         if classes is not None:
@@ -118,7 +115,10 @@ class HoldOut:
         index, count = self.fold or (0, bool(evals))
 
         def nearest(start: int, stop: int, spans_before: int) -> int:
-            # Each span that comes before this one needs a border of its own.
+            """The border between two times that is nearest to row `start`, and before `stop`.
+
+            It leaves a border for each of the held-out spans that come before this one.
+            """
             if not len(free := borders[borders < stop][spans_before:]):
                 raise DataError(
                     f"train has {len(borders):,} distinct time(s), too few to give one to each "
@@ -139,9 +139,8 @@ class HoldOut:
         eval_start, eval_stop = starts[index], starts[index + bool(count)]
         places = np.searchsorted(ordered, times)
         later = UNUSED if self.fold else TEST
-        return np.select([places < eval_start, places < eval_stop], [TRAIN, EVAL], later).astype(
-            np.uint8
-        )
+        splits = np.select([places < eval_start, places < eval_stop], [TRAIN, EVAL], later)
+        return splits.astype(np.uint8)
 
     def _deal(self, splits: np.ndarray, order: np.ndarray, unit: str) -> np.ndarray:
         """Deals all but test to the folds, in this order.
@@ -163,6 +162,9 @@ class HoldOut:
 
     def _order(self, total: int) -> Permutation:
         return Permutation(total, key_of(self.seed, "hold out"))
+
+    def _shuffled(self, total: int) -> np.ndarray:
+        return self._order(total)[np.arange(total)]
 
 
 def _cut(order: np.ndarray | Permutation, total: int, evals: int, tests: int) -> np.ndarray:

@@ -104,6 +104,8 @@ def classes_of(
 
 
 def _banded(own: pl.Series) -> pl.Series:
+    """Each value's decile in the whole source, or the value itself if there are few distinct."""
+
     def band(pieces: list[pl.Series]) -> list[pl.Series]:
         values = _joined(pieces)
         if values.n_unique() > _LEVELS:

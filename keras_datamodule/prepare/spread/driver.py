@@ -70,6 +70,11 @@ class Driver:
         return found
 
     def _finish(self, work: Assignment, pieces: Sequence[portions.Portion]) -> list[Outcome]:
+        """Runs rounds until every piece is stored.
+
+        In a round, each unfinished piece runs up to its next unanswered question. One of them then
+        runs again to merge the summaries into the answer.
+        """
         outcomes: dict[int, Outcome] = {}
         waiting = list(range(len(pieces)))
         while True:
@@ -108,16 +113,16 @@ class Driver:
     def _join(
         self, work: Assignment, outcomes: Sequence[Outcome], part: PartWriter, folder: Path
     ) -> None:
+        # For each column and piece, what to add to its values: a piece counts its units from 0.
         columns: dict[str, dict[int, int]] = {}
         start = 0
         for piece, outcome in enumerate(outcomes):
             for name in outcome.columns:
                 columns.setdefault(name, {})[piece] = start if steps.lists_units(name) else 0
             start += sum(outcome.info["units"])
+        stored_pieces = sum(bool(outcome.columns) for outcome in outcomes)
         for name, offsets in columns.items():
-            if len(offsets) < sum(bool(o.columns) for o in outcomes) and not steps.lists_units(
-                name
-            ):
+            if len(offsets) < stored_pieces and not steps.lists_units(name):
                 raise self._disagreement(f"don't all have {quote(name)}")
         calls = [
             (work, name, offsets, folder, f"{work.split}-{index}")

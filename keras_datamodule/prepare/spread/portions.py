@@ -5,17 +5,17 @@ import math
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError
 from keras_datamodule.kind import HoldOut, Job
-from keras_datamodule.kind.job import MARKS
+from keras_datamodule.kind.job import MARKS, WantedColumns
 from keras_datamodule.prepare.recipe import Recipe
 from keras_datamodule.readers import pieces
 from keras_datamodule.readers.agreement import Types, agreed_table
@@ -28,7 +28,7 @@ from keras_datamodule.readers.matching import ColumnChoice, select
 from keras_datamodule.readers.memory.frames import normalize, to_frame
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
-from keras_datamodule.readers.tables import ColumnType, Table
+from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.types.cells import Piece
 from keras_datamodule.readers.types.survey import Survey
 
@@ -136,17 +136,25 @@ class PooledHoldOut(HoldOut):
             lambda: total, lambda totals: pooling.cut_like(whole(sum(totals), unit), totals)
         )
 
-    def __getattribute__(self, name: str) -> Any:
-        if name in ("stratified", "by_group", "by_time") and pooling.current():
-            _refuse(name)
-        return super().__getattribute__(name)
+    def stratified(self, classes: np.ndarray) -> np.ndarray:
+        _refuse_in_piece("stratified")
+        return super().stratified(classes)
+
+    def by_group(self, groups: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
+        _refuse_in_piece("by_group")
+        return super().by_group(groups, classes)
+
+    def by_time(self, times: np.ndarray) -> np.ndarray:
+        _refuse_in_piece("by_time")
+        return super().by_time(times)
 
 
-def _refuse(method: str) -> NoReturn:
-    raise ValueError(
-        f"`sizes.{method}` needs the keys of all the units, and this is one piece of them. Call "
-        "it in the `merge` of `pooled`, or prepare without `executor`."
-    )
+def _refuse_in_piece(method: str) -> None:
+    if pooling.current():
+        raise ValueError(
+            f"`sizes.{method}` needs the keys of all the units, and this is one piece of them. "
+            "Call it in the `merge` of `pooled`, or prepare without `executor`."
+        )
 
 
 @dataclass(frozen=True)
@@ -155,23 +163,17 @@ class PortionJob(Job):
 
     span: pieces.FileSpan | None = None
 
-    def read_table(
-        self,
-        *,
-        columns: Sequence[str] = (),
-        optional: Sequence[str] = (),
-        others: bool = True,
-        types: Mapping[str, ColumnType] = {},
-    ) -> Table:
+    def read_table(self, **options: Any) -> Table:
+        wanted = WantedColumns(**options)
+        types = wanted.types
+
         def choice() -> ColumnChoice:
-            return ColumnChoice(columns, optional, others, types, self.reading.limits)
+            return ColumnChoice(*wanted, self.reading.limits)
 
         def agreed(job: Job) -> Table:
             def read(reading: Reading, given: Types) -> Table:
                 own = dataclasses.replace(job, reading=reading)
-                return own.read_table(
-                    columns=columns, optional=optional, others=others, types=given
-                )
+                return own.read_table(**wanted._replace(types=given)._asdict())
 
             def cells(reading: Reading, survey: Survey) -> Iterator[Piece]:
                 found = _cells(dataclasses.replace(job, reading=reading), choice(), survey)
