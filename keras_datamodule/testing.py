@@ -242,7 +242,7 @@ def _mean_of(structure: Any) -> Any:
 
 
 def _feed(core: Core) -> Any:
-    """The feed that the module has, or would have without its hook."""
+    """The module's training feed, which an overridden `train_dataset` may build on."""
     return core.feed("train") if core.held.prepared is not None else None
 
 

@@ -124,7 +124,10 @@ def span_of(offsets: np.ndarray, places: np.ndarray) -> np.ndarray | int:
 
 
 def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`array[rows]`, in memory that TensorFlow can take over. Row -1 is some row."""
+    """`array[rows]`, in memory that TensorFlow can take over.
+
+    A row of -1 is allowed as a placeholder. What it gives is undefined, so overwrite it.
+    """
     if not array.flags.c_contiguous:
         return array[rows]  # `take` would first copy all of it.
     shape = (*rows.shape, *array.shape[1:])
@@ -148,7 +151,7 @@ def pad_runs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Runs of unequal length as `[runs, width, ...]`, cut or filled, and the mask of real places.
 
-    Places before the array's start hold anything at all.
+    A start may be negative. The values before the array's start are then undefined.
     """
     if width <= _WIDEST_LISTED_MASK:
         mask = _masks_by_length(width).take(lengths, axis=0, mode="clip")

@@ -20,7 +20,8 @@ from keras_datamodule.readers.memory.frames import to_frame
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.tables import ColumnType, Table, read_table, table_from
 
-MARKS = "decimal_marks"  # Those of train are saved with what the kind learns.
+# The key, in a part's `info` and in what is learnt, of the decimal marks that train's cells showed.
+MARKS = "decimal_marks"
 
 
 class WantedColumns(NamedTuple):

@@ -69,7 +69,7 @@ def _joined(pieces: list[Any]) -> Any:
 
 
 class _OneChunk(Spool):
-    """A spool that needn't weigh or join anything."""
+    """A spool of a single chunk, which never spills to disk."""
 
     def __init__(self, chunk: Chunk) -> None:
         self._chunk, self.schema, self.rows = chunk, chunk.frame.schema, len(chunk)
@@ -113,7 +113,7 @@ class MemoryJob(Job):
 
 
 def _with_index(error: DataError, data: Any, choice: ColumnChoice) -> DataError:
-    """The reader blames a whole column for an odd value. This finds the first such value."""
+    """The reader's error names only the column of an odd value. This one names its index too."""
     for name, values in data.items() if isinstance(data, dict) else ():
         if not (isinstance(values, list | tuple) and choice.wants(str(name))):
             continue

@@ -136,7 +136,10 @@ def parameters_of(cls: type) -> dict[str, inspect.Parameter]:
 
 
 def spelled_in(cls: type) -> set[str]:
-    """The strings that the constructors of a user's class hold, whatever they are given."""
+    """The strings in the code of a user's constructors.
+
+    Loading may import a name among these, since the class itself gives it and not the saved file.
+    """
     fingerprint = Fingerprint({cls.__module__.partition(".")[0]})
     for base in (base for base in cls.__mro__[:-1] if not is_ours(base)):
         fingerprint.watch(base, dict(vars(base)), ())

@@ -171,7 +171,7 @@ class Core:
         return self.held.learnt
 
     def state(self) -> Any:
-        """The kind's state."""
+        """What the kind's `restore` built from what was learnt."""
         return (self.learnt() or self.ready("train").learnt).state
 
     def class_names(self) -> Mapping[str | None, Any]:

@@ -65,7 +65,7 @@ def fingerprint_for(
     with_code: bool = True,
     meaning: Callable[[Any], Any] = lambda value: value,
 ) -> Fingerprint:
-    """A `Fingerprint` in which the module counts by the attributes that the user's code names."""
+    """A `Fingerprint` that digests, of the module, only the attributes that user code reads."""
     classes = [cls for cls in type(module).__mro__[:-1] if not is_ours(cls)]
     fingerprint = Fingerprint({c.__module__.partition(".")[0] for c in classes}, with_code, meaning)
     sources = {id(source) for source in held_by(module).sources.values() if source is not None}
@@ -100,7 +100,8 @@ def store_settings(module: Any, kind: Kind) -> dict[str, Any]:
             specs.append(value)
         return value
 
-    # A built-in kind can't vouch for what a hook does with `self.window`. A user's own kind can.
+    # `view_arguments` don't change what a kind stores, but a subclass's `read` might use one, such
+    # as `self.window`. So they are ignored outright only if the kind is the user's own.
     ignored = () if is_ours(type(kind)) else kind.view_arguments
     fingerprint = fingerprint_for(module, ignored, meaning=note_specs)
     views = {*_VIEW_ARGUMENTS, *kind.view_arguments}
@@ -110,7 +111,8 @@ def store_settings(module: Any, kind: Kind) -> dict[str, Any]:
     learnt = fingerprint.of_data(held.learnt and held.learnt.stored)
     given, fingerprint.texts = fingerprint.texts, set()
     code = digest_hooks(fingerprint, module, kind, HOOKS)
-    # Only a hook opens a folder. Among the arguments, "images" is more likely a column.
+    # A string that a hook uses may name a file or a folder, whose change must rebuild the store. A
+    # string that is merely an argument counts only as a file: "images" is more likely a column.
     files = [path for text in fingerprint.texts for path in named.files_in(text)]
     files += filter(None, map(named.file_at, given | fingerprint.texts | fingerprint.uses.texts))
     if not held.learnt:

@@ -20,7 +20,7 @@ _signatures: dict[Any, inspect.Signature] = {}  # By constructor.
 
 
 class WholeSignature:
-    """A class's `__signature__`. With a constructor of the user's it is None: Python's default."""
+    """A class's `__signature__`. It is None, so Python's own, if a user wrote the constructor."""
 
     def __get__(self, module: Any, owner: Any) -> inspect.Signature | None:
         return _signatures.get(owner.__init__)

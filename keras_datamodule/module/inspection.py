@@ -102,7 +102,10 @@ def _shared_examples(core: Core) -> Iterator[str]:
 
 
 def _input_signatures(core: Core, split: str) -> tuple[np.ndarray, int, bool]:
-    """Those of all but flat windows; how many examples were seen; and whether they are windows."""
+    """The hashes of a split's inputs, how many inputs were read, and whether they are windows.
+
+    Flat windows get no hash, since they are alike by nature and not by a leak.
+    """
     kept, total, flat = [], 0, None
     for x in _inputs(core, split):
         hashes, flat = signatures(x), are_flat(x)

@@ -11,7 +11,7 @@ from keras_datamodule.module.description import named_leaves
 
 
 def signatures(batch: Any) -> np.ndarray:
-    """[rows] uint64. Weights are no part of it, and neither is padding with zeros."""
+    """A uint64 hash for each row. It ignores sample weights, and padding with zeros."""
     total: Any = np.uint64(0)
     for name, leaf in named_leaves(batch):
         if not name.startswith("sample_weight"):

@@ -60,6 +60,7 @@ class Fingerprint:
         self.unknown: list[str] = []
         self._is_data = False
         self._seen: dict[int, tuple[Any, str]] = {}  # It keeps the objects, so no id is reused.
+        # For `members`: each namespace, its `unless_named`, and whether all of its members count.
         self._spaces: list[tuple[Mapping[str, Any], Collection[str], bool]] = []
 
     def of(self, value: Any) -> str:
@@ -78,9 +79,10 @@ class Fingerprint:
             self._is_data = False
 
     def watch(self, owner: Any, members: Mapping[str, Any], unless_named: Collection[str]) -> None:
-        """Makes `owner` count by those of its `members` that the code names.
+        """Digests only those of `owner`'s `members` that the code names, as in `self.rate`.
 
-        Code that uses `getattr` may read any, so then all count but those `unless_named`.
+        Code that uses `getattr` may read any member. Then all are digested, except those in
+        `unless_named` whose name appears in no string of the code.
         """
         self._seen[id(owner)] = owner, "watched"
         self._spaces.append((members, unless_named, False))

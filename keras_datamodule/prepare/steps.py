@@ -14,7 +14,7 @@ from keras_datamodule.kind import Ids, Job, Kind, Part
 from keras_datamodule.kind.job import MARKS, no_examples
 from keras_datamodule.prepare.learnt import Learnt
 
-_PIECE = 1 << 22
+_BLOCK_UNITS = 1 << 22  # Listed at a time, to bound memory.
 
 
 def load(kind: Kind, job: Job, learnt: Learnt | None, size: int) -> Any:
@@ -56,9 +56,10 @@ def learn_and_encode(kind: Kind, loaded: Any, job: Job, learnt: Learnt | None) -
 
 
 def _write_units(splits: np.ndarray, part: PartWriter) -> None:
+    """Splits [TRAIN, EVAL, TRAIN] give the columns "units of train", [0, 2], and of eval, [1]."""
     for code in np.flatnonzero([(splits == code).any() for code in range(len(SPLITS))]):
-        for start in range(0, len(splits), _PIECE):
-            units = start + np.flatnonzero(splits[start : start + _PIECE] == code)
+        for start in range(0, len(splits), _BLOCK_UNITS):
+            units = start + np.flatnonzero(splits[start : start + _BLOCK_UNITS] == code)
             part.append({f"units of {SPLITS[code]}": units})
 
 

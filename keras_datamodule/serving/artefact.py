@@ -139,7 +139,7 @@ def _axis_names(
 ) -> list[str]:
     """JAX must be told which open axes are equally long, as those of ids and of their mask are.
 
-    They are the ones that agree for the whole sample, and for each of its rows alone.
+    Two axes get one name if their sizes agree for the whole sample, and for each row of it alone.
     """
     tried = [sample]
     if not all(spec.shape[1:].is_fully_defined() for spec in signature):

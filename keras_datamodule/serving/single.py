@@ -23,7 +23,7 @@ class SingleStep:
         )
 
     def __call__(self, x: Any) -> Any:
-        """The outputs of `predict_on_batch`, which any `x` unlike the first is left to."""
+        """The model's outputs. An `x` shaped unlike the first goes through `predict_on_batch`."""
         names, arrays = (list(x), list(x.values())) if isinstance(x, dict) else (None, [x])
         if not all(isinstance(own, np.ndarray) and own.dtype.kind in "bif" for own in arrays):
             return self._model.predict_on_batch(x)

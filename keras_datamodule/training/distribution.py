@@ -22,7 +22,7 @@ from keras_datamodule.module.core import Core
 
 
 class Placement:
-    """One process and one device; or a module that its user sharded, with no engine that we know.
+    """Where this process stands. This base class serves without a strategy or a distribution.
 
     Attributes:
         shard: This process's part of every training batch.
@@ -150,7 +150,8 @@ class _MeshPlacement(Placement):
         whole = core.dataset(split)
         size, count = core.batching(split).size, self.shard.count
         feed = None if count == 1 or split in core.hooks() else core.feed(split)
-        # The layout sees only a shape, so slices are used only if no whole batch looks like one.
+        # `is_split` can tell a slice from a whole batch only by its number of rows. So if a whole
+        # batch has as many rows as a slice, nothing is sliced.
         if not isinstance(feed, StoredFeed) or size // count in feed.plan.sizes:
             return whole
         self._sliced_rows = size // count

@@ -57,7 +57,8 @@ class Epochs(keras.callbacks.Callback):
         if not self.can_seek:
             self._core.held.epochs.set(epoch)
             return
-        if self._custom_steps and self._pass_steps:  # Such an epoch is a stretch of the passes.
+        if self._custom_steps and self._pass_steps:
+            # With `steps_per_epoch`, an epoch starts where the last one ended, within the data.
             self._count.set(self._custom_steps - start)
             epoch, start = divmod(epoch * self._custom_steps + start, self._pass_steps)
         self._epoch.set(epoch)

@@ -83,7 +83,8 @@ def _settings(core: Core) -> dict[str, list[Any]]:
     module = core.module
     settings = fingerprint.settings_of(module, core.kind)
     for name in _FREE & settings.keys() & {*fingerprint.our_parameters(module)}:
-        # What a subclass takes under such a name and doesn't pass on is its own.
+        # A subclass may take an argument such as `limits` for a purpose of its own. If it doesn't
+        # pass that on to the base class, it may change the batches, so it is compared after all.
         values = settings.pop(name)
         if own := [value for value in values if value is not values[-1] and values[-1] is None]:
             settings[f"own {name}"] = own

@@ -69,7 +69,8 @@ class Batching:
         last = totals - full * stride
         if self.drop_remainder:
             last -= last % unit
-        is_new = (full == 0) | (last > rows - stride)  # Batches that overlap may have covered it.
+        # Where batches overlap, the last full one may hold all of the short one's examples already.
+        is_new = (full == 0) | (last > rows - stride)
         return full, last * is_new
 
     def stride(self, rows: np.ndarray) -> np.ndarray:
@@ -171,7 +172,7 @@ class Plan:
             return Steps(ids, real, widths, None)
         filled = self._filled(real)
         sizes = filled // shard.count
-        rows = spans(sizes * shard.index, sizes)  # Within each one's global batch.
+        rows = spans(sizes * shard.index, sizes)  # Counted from the start of each global batch.
         last_real = np.repeat(real - 1, sizes)
         ids = ids[np.repeat(offsets_of(real)[:-1], sizes) + np.minimum(rows, last_real)]
         if not self.has_fillers:

@@ -75,8 +75,9 @@ def _write(build: Build, workshop: Path, durable: bool) -> Path:
 @contextlib.contextmanager
 def _workshop(root: Path) -> Iterator[Path]:
     """A private folder, locked while in use, so that a later run can tell that it was abandoned."""
-    # Any folder inside is a sign: Windows keeps a mapped store, and deletes all that is beside it.
-    # Unlike `Path.glob`, this one bears with a folder that its owner removes meanwhile.
+    # First remove what killed runs left. One with any folder inside has been locked once, so a free
+    # lock means that its owner is gone. That needn't be `scratch`: Windows can't delete a mapped
+    # store, and leaves only that. Unlike `Path.glob`, `glob.glob` allows a folder to vanish.
     for used in {(root / inside).parent for inside in glob.glob(f"{_WORKSHOP}*/*/", root_dir=root)}:
         with contextlib.suppress(OSError):  # In use (a Timeout), or another user's.
             with filelock.FileLock(used / "lock", blocking=False):

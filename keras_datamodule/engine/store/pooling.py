@@ -23,7 +23,7 @@ class Pool(Protocol):
 
     Attributes:
         source: Which of a mixture's sources the piece is from.
-        is_first: Whether all the sources start with it.
+        is_first: Whether it is the first piece of the first source.
         is_last: Whether its own source ends with it.
     """
 
@@ -44,7 +44,7 @@ def current() -> Pool | None:
 
 
 def is_first() -> bool:
-    """Whether this is the piece to count what a source must count only once."""
+    """Whether this is the first piece, or a whole source. Only it counts what all pieces share."""
     return (pool := current()) is None or pool.is_first
 
 
@@ -117,5 +117,5 @@ def merged(summaries: Iterable[Summary]) -> Summary:
 
 
 def cut_like(values: np.ndarray, lengths: Iterable[int]) -> list[np.ndarray]:
-    """Cuts a value for each row of all the pieces into each piece's."""
+    """Gives each piece its rows: [5, 6, 7] and lengths [1, 2] -> [[5], [6, 7]]."""
     return np.split(values, np.cumsum(list(lengths))[:-1])

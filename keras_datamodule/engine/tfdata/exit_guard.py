@@ -34,9 +34,8 @@ class GuardedFunction:
     def __call__(self, inputs: Sequence[tf.Tensor], dtypes: Sequence[tf.DType]) -> list[tf.Tensor]:
         """Adds the call to the graph, as `tf.numpy_function` does."""
         may_enter = tf.equal(self.is_exiting.read(), 0)
-        if (
-            tf.compat.v1.executing_eagerly_outside_functions()
-        ):  # In graph mode we can't set the flag.
+        # In graph mode, the exit hook would have no session in which to set the flag.
+        if tf.compat.v1.executing_eagerly_outside_functions():
             _in_use.add(self)
         check = tf.raw_ops.Assert(condition=may_enter, data=["The process is exiting."])
         with tf.control_dependencies([check]):

@@ -82,7 +82,7 @@ class Tail:
         return self._finish(feed, self._process(feed, batches), feed.steps)
 
     def passes(self, feed: Feed, counter: Counter) -> tf.data.Dataset:
-        """One epoch a pass, and the next epoch once a pass has delivered its last batch.
+        """Each iteration yields one epoch. The next epoch begins once the last batch is taken.
 
         Keras never tells a dataset its epoch, opens iterators that it doesn't use, peeks at a
         batch, and stops at the last batch without asking for more. So the counter moves when the

@@ -156,7 +156,7 @@ class ChunkSpool:
         self._file: Any = None
         if pooling.current() is None:
             self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, dir=str(scratch))  # noqa: SIM115
-        self._path = scratch / "chunks"  # Those of a piece, which another worker may go on with.
+        self._path = scratch / "chunks"  # A piece's chunks go here, for any worker to read.
         self._places: list[tuple[int, int]] = []  # Each chunk's first byte, and its rows.
 
     def add(self, chunk: UserChunk, rows: int) -> None:

@@ -22,7 +22,7 @@ from keras_datamodule.kind.protocol import Json, Kind
 from keras_datamodule.kind.request import IDS, Request
 from keras_datamodule.kind.rows import holding_out
 
-OWN = "learnt_from_train"
+OWN = "learnt_from_train"  # The key of the hook's result, beside "layout" and "classes".
 
 _CLASS = "class"  # The column of `LoadedChunks.keys` that a hold-out is stratified by.
 
@@ -67,6 +67,7 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         return "file"
 
     def load(self, job: Job, state: Json | None) -> LoadedChunks:
+        # Chunks are stored at once, unless a hook or the other pieces must see them first.
         waits = self.encode_chunk or (self.learn_from_train and state is None) or pooling.current()
         spool = chunks.ChunkSpool(job.reading.scratch) if waits else None
         loaded = LoadedChunks(_writer(state or {}, job), spool)
@@ -113,7 +114,7 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         return {"layout": writer.layout} | ({"classes": classes} if classes else {})
 
     def _agreed(self, loaded: LoadedChunks, state: Json, job: Job) -> Json:
-        """The state with the layout of train's first chunk, and the classes of all its pieces."""
+        """Adds what every piece must encode by: the layout and the class names of all of train."""
 
         def encoded() -> Iterator[chunks.UserChunk]:
             return (self._encoded(chunk, rows, state, job) for chunk, rows in loaded.spool or ())

@@ -32,8 +32,8 @@ from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.types.cells import Piece
 from keras_datamodule.readers.types.survey import Survey
 
-# The pieces depend on the files alone, so a rerun finds its own however many workers it has.
-PIECES = 16  # A small source has about so many, and a large one has pieces of `MOST_BYTES`.
+# How a source is cut depends only on its files, so a rerun with other workers reuses the pieces.
+PIECES = 16  # A small source has about this many. A large one has pieces of `MOST_BYTES`.
 MOST_BYTES = 128 << 20
 LEAST_SPAN_BYTES = 8 << 20
 
@@ -44,7 +44,7 @@ class Portion:
 
     Attributes:
         source: Its files. Its `index` is that of its source in a mixture.
-        span: Stands in for the file that it is a span of.
+        span: The bytes to read, if one of those files is cut into several pieces.
         is_last: Whether its source ends with it.
     """
 
@@ -67,7 +67,7 @@ class Portion:
 def divide(
     recipe: Recipe, source: Source, sizes: Mapping[str, int], run: Callable[..., list[Any]]
 ) -> list[Portion]:
-    """Joins small files and cuts large ones. `run(function, calls)` is for the workers to look."""
+    """Joins small files and cuts large ones. `run` has the workers find the places to cut."""
     if not source.files:
         warnings.warn(
             f"`{source.name}` is not a list of files, so it can't be spread: one worker "
@@ -82,7 +82,7 @@ def divide(
     groups: list[tuple[list[str], pieces.FileSpan | None]] = []
     filled = math.inf
     for path in source.files:
-        # An empty file is a fault by itself, and merely counted beside another.
+        # An empty file joins a neighbour, as a piece of nothing else would be an error.
         starts = bool(sizes[path] and filled and (filled >= wanted or path in spans))
         files = [path] if starts or not groups else [*groups[-1][0], path]
         span = None if starts or not groups else groups.pop()[1]

@@ -29,7 +29,7 @@ class Relay:
         main = sys.modules["__main__"]
         is_child = multiprocessing.current_process().name != "MainProcess"
         if is_child and sys.modules.get("__mp_main__", main) is not main:
-            # It would wait for good, for the lock that the script's first run holds.
+            # It would wait forever for the cache's lock, which the script's first run holds.
             raise RuntimeError(
                 "A new worker process ran your script again. Put its work under "
                 '`if __name__ == "__main__":`.'
