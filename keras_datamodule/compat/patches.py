@@ -81,20 +81,29 @@ def own_sharding(
         yield
 
 
-def wrap_train_function(model: keras.Model, wrap: Callable[[Any], Any] | None) -> None:
-    """Wraps the model's training step, or with None takes the wrapper off.
+def wrap_next_step(callback: keras.callbacks.Callback, wrap: Callable[..., Any]) -> None:
+    """Makes the model's next training step a call of `wrap(step, *arguments)`.
 
-    A callback can't use a `with` block, so a wrapper that an error left on comes off here too.
+    A callback can't use a `with` block, so the wrapper takes itself off when it is called.
     """
-    step = getattr(model.train_function, "unwrapped", model.train_function)
-    model.train_function = step if wrap is None else wrap(step)
-    if wrap is not None:
-        model.train_function.unwrapped = step
+    model = _model_of(callback)
+    step = model.train_function
+
+    def once(*arguments: Any) -> Any:
+        object.__setattr__(model, "train_function", step)
+        return wrap(step, *arguments)
+
+    object.__setattr__(model, "train_function", once)
 
 
 def is_stopping(callback: keras.callbacks.Callback) -> bool:
-    """`callback.model.stop_training`. On JAX, `callback.model` copies all of the state back."""
-    return (getattr(callback, "_model", None) or callback.model).stop_training
+    """`callback.model.stop_training`."""
+    return _model_of(callback).stop_training
+
+
+def _model_of(callback: keras.callbacks.Callback) -> keras.Model:
+    """On JAX, the public `callback.model` first copies all of the state back into the model."""
+    return getattr(callback, "_model", None) or callback.model
 
 
 def set_direction(metric: keras.metrics.Metric, direction: str) -> None:

@@ -1,6 +1,5 @@
 """How long the model waits for data."""
 
-import functools
 import itertools
 import os
 import tempfile
@@ -14,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_datamodule import paths
-from keras_datamodule.compat.patches import wrap_train_function
+from keras_datamodule.compat.patches import wrap_next_step
 from keras_datamodule.engine.tfdata import blocks
 from keras_datamodule.engine.tfdata.bridge import StoredFeed
 from keras_datamodule.errors import import_extra
@@ -50,12 +49,9 @@ class DataProfiler(keras.callbacks.Callback):
         self._steps: list[tuple[float, float, int]] = []  # Seconds waited, seconds in all, rows.
         self._waited, self._rows, self._last_end = 0.0, 0, 0.0
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         # Keras fetches a batch inside its train function, out of a callback's sight.
-        wrap_train_function(self.model, lambda step: functools.partial(self._timed, step))
-
-    def on_train_end(self, logs: Any = None) -> None:
-        wrap_train_function(self.model, None)
+        wrap_next_step(self, self._timed)
 
     def _timed(self, step: Any, *arguments: Any) -> Any:
         *state, batches = arguments

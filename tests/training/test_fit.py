@@ -235,6 +235,19 @@ def test_the_profiler_blames_the_data_only_for_time_spent_waiting(tmp_path, monk
     assert b"data/data_wait_share" in next(tmp_path.iterdir()).read_bytes()
 
 
+def test_the_profiler_leaves_the_model_as_it_was_even_after_an_error():
+    def fail(batch, logs):
+        raise KeyboardInterrupt
+
+    data, model = kdm.DataModule({"x": ROWS[:, :3], "y": ROWS[:, 0]}), new_model()
+    model.fit(data.train_dataset(), shuffle=False, verbose=0)
+    step = model.train_function
+    callbacks = [kdm.DataProfiler(), keras.callbacks.LambdaCallback(on_train_batch_end=fail)]
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(data.train_dataset(), callbacks=callbacks, shuffle=False, verbose=0)
+    assert model.train_function is step
+
+
 def test_predictions_keep_input_order():
     data = kdm.DataModule({"x": ROWS[:, :1]}, batch_size=5)
     frame = kdm.predict(keras.Sequential([keras.layers.Identity()]), data, ROWS[:, 1:2])
