@@ -15,6 +15,7 @@ import tensorflow as tf
 from keras_datamodule.engine.plan.steps import Shard
 from keras_datamodule.engine.tfdata.bridge import StoredFeed
 from keras_datamodule.engine.tfdata.feed import unpack
+from keras_datamodule.kind.arrays.kind import ArrayKind
 from keras_datamodule.module import description
 from keras_datamodule.module.base import DataModule
 from keras_datamodule.module.core import Core
@@ -23,7 +24,7 @@ from keras_datamodule.module.folds import make_fold
 from keras_datamodule.module.loading import load
 from keras_datamodule.module.serialization import name_of
 from keras_datamodule.module.signatures import signatures
-from keras_datamodule.module.watching import lost_state
+from keras_datamodule.module.watching import is_ours, lost_state
 from keras_datamodule.training.epochs import Epochs
 
 __all__ = ["check_datamodule"]
@@ -109,7 +110,8 @@ def _check_splits(core: Core, train: Rows, allow_duplicates: bool) -> None:
         stated = description.count(core, split)
         _expect(stated in (None, len(rows)), f"{split} has {len(rows)} of {stated} examples.")
         for other, others in seen.items():
-            if core.hooks() or core.has_source(split):  # Hold-outs are disjoint as they are made.
+            # Our own kinds' hold-outs are disjoint as they are made.
+            if core.hooks() or core.has_source(split) or not is_ours(type(core.kind)):
                 shared = np.isin(rows, others).mean()
                 natural = 1 - len(set(others)) / len(others)  # How often this data repeats itself.
                 is_leak = shared > (0 if core.hooks() else 0.05) + 3 * natural
@@ -191,9 +193,14 @@ def _check_round_trip(core: Core, source: Any, epoch: Rows) -> None:
                 "A module built from the same arguments gives other batches. Seed everything.",
             )
         twins["a cache hit"] = rebuilt
-    if source is not None or core.overrides("predict_dataset"):
+    if source is None and not core.overrides("predict_dataset"):
+        return
+    # Given all of train, a twin would learn hidden state again. So its last file comes first.
+    is_read = source is not None and core.overrides("read") and isinstance(core.kind, ArrayKind)
+    last_file = core.kind.find("predict", source)[0].files[-1:] if is_read else ()
+    for one in (*last_file, source):
         for event, twin in twins.items():
-            is_same = _predicted(Core(twin), source) == _predicted(core, source)
+            is_same = _predicted(Core(twin), one) == _predicted(core, one)
             _expect(is_same, f"After {event}, the inputs for prediction differ.")
 
 

@@ -54,7 +54,10 @@ class Ragged:
     @classmethod
     def from_rows(cls, rows: Iterable[npt.ArrayLike]) -> Self:
         """Joins arrays or lists that agree in every axis but the first."""
-        arrays = [np.asarray(row) for row in rows]
+        arrays = [np.asanyarray(row) for row in rows]
+        if any(isinstance(a, np.ma.MaskedArray) and a.mask.any() for a in arrays):
+            raise ValueError("Some values are masked. Fill them in, as with `.filled(0)`.")
+        arrays = list(map(np.asarray, arrays))
         filled = [array for array in arrays if array.shape != (0,)]  # `[]` has no type or shape.
         if len({array.shape[1:] for array in filled}) > 1 or not all(a.ndim for a in arrays):
             shapes = list(dict.fromkeys(array.shape for array in arrays))[:5]
@@ -73,7 +76,9 @@ class Ragged:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, row: int) -> np.ndarray:
+    def __getitem__(self, row: int | slice) -> Any:
+        if isinstance(row, slice):
+            return self.take(np.arange(len(self))[row])
         row = range(len(self))[row]
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 

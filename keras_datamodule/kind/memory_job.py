@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged
-from keras_datamodule.engine.store.columns import Column, Part, PartWriter
+from keras_datamodule.engine.store.columns import Column, Part, PartWriter, storable
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.kind.job import Job, WantedColumns
 from keras_datamodule.kind.raw_rows import ROWS, cell
@@ -49,7 +49,7 @@ class MemoryPartWriter(PartWriter):
 
     def append(self, columns: Mapping[str, Column]) -> None:
         for name, column in columns.items():
-            self._pieces.setdefault(name, []).append(column)
+            self._pieces.setdefault(name, []).append(storable(name, column))
 
     def append_frame(self, name: str, frame: pl.DataFrame) -> None:
         self._pieces.setdefault(name, []).append(frame)

@@ -102,8 +102,15 @@ def build(cls: type[T], recorded: Mapping[str, Any]) -> T:
 
 
 def warn_of_overwriting(module: Any) -> None:
-    """Warns of what a subclass set before `super().__init__`, which is about to reset it."""
+    """Warns of a subclass's attributes and methods that `super().__init__` is about to hide."""
     passed = held_by(module).calls[-1]
+    for name in passed:
+        if inspect.isfunction(getattr(type(module), name, None)):
+            warnings.warn(
+                f"{type(module).__name__} has a method `{name}`, which is hidden by the argument "
+                "of that name. Rename the method.",
+                stacklevel=4,
+            )
     for name in passed.keys() & vars(module).keys():
         if passed[name] is not vars(module)[name]:
             warnings.warn(

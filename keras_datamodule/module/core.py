@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from keras_datamodule import checks
@@ -183,6 +184,13 @@ class Core:
         source = self.held.sources["predict"] if source is None else source
         if self.learnt() is None and self.has_source("train"):
             self._prepare_sources()
+        are_arrays = all(isinstance(s, np.ndarray) for s in (source, self.held.sources["train"]))
+        if are_arrays and self.overrides("read"):
+            warnings.warn(
+                "The array `train` passed through your `read`, but an array to predict doesn't. "
+                'Apply the same changes to it yourself, and pass it as {"x": array}.',
+                stacklevel=3,
+            )
         if source is not None:
             return self._open({"predict": self.kind.find("predict", source)})
         stored = self.ready("train") if self.has_source("train") else None

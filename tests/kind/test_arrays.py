@@ -129,6 +129,37 @@ class TestStateInRead:
         with pytest.raises(AssertionError, match="`self.mean`"):
             kdm.testing.check_datamodule(self.Leaky("a.txt", cache_dir="cache"))
 
+    def test_a_helper_that_learns_in_private_is_seen(self):
+        class Centre:
+            _mean = None
+
+            def __call__(self, x):
+                self._mean = x.mean() if self._mean is None else self._mean
+                return x - self._mean
+
+        class Helped(kdm.DataModule):
+            centre = Centre()
+
+            def read(self, path):
+                yield {"x": self.centre(np.loadtxt(path))}
+
+        with pytest.warns(UserWarning, match="changed `self.centre`"):
+            Helped(write("a.txt", range(9))).prepare()
+
+    def test_the_checker_finds_state_that_no_attribute_shows(self):
+        class Closed(kdm.DataModule):
+            def __init__(self, train):
+                super().__init__(train)
+                seen = {}
+                self.centre = lambda x: x - seen.setdefault("mean", x.mean())
+
+            def read(self, path):
+                yield {"x": self.centre(np.loadtxt(path))}
+
+        data = Closed([write("a.txt", range(9)), write("b.txt", range(100, 109))])
+        with pytest.raises(AssertionError, match="After save and load"):
+            kdm.testing.check_datamodule(data)
+
     def test_a_change_inside_an_attribute_is_seen_and_mere_use_is_not(self):
         class Words(kdm.DataModule):
             def __init__(self, train, grows):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import keras_datamodule as kdm
-from tests.kind.test_arrays import Fixed
+from tests.kind.test_arrays import Fixed, batches
 
 ROWS = {"text": ["a b", "c"], "prediction": ["p", "q"], "label": ["no", "yes"], "query": [1, 1]}
 SCORES = np.array([[0.25, 0.75], [1, 0]], "float32")
@@ -59,3 +59,53 @@ def test_a_kind_that_counts_no_units_is_told_so():
 
     with pytest.raises(TypeError, match="Forgetful.load must call `job.count_units`"):
         Own({"a": [1]}).prepare()
+
+
+class Numbers(kdm.Kind):
+    """Each of the numbers from 0 to 39 is a unit and an example."""
+
+    def load(self, job, state):
+        job.count_units(40)
+
+    def encode(self, loaded, state, job):
+        job.part.append({"numbers": list(range(40))})
+
+    def examples(self, part, state, split, units):
+        return kdm.Examples(list(units), lambda chosen: kdm.Batch(part["numbers"][chosen.ids]))
+
+
+def numbers(**methods):
+    class Own(kdm.DataModule):
+        def make_kind(self):
+            return type("Mine", (Numbers,), methods)()
+
+    return Own({"a": [1]}, eval_size=8, batch_size=8)
+
+
+@pytest.mark.parametrize("keys", [[f"g{n // 4}" for n in range(40)], np.arange(40) // 4 - 10**12])
+def test_a_kind_may_use_lists_and_hold_out_by_any_keys(keys):
+    data = numbers(hold_out=lambda self, loaded, sizes, units: sizes.by_group(keys))
+    [held] = batches(data.eval_dataset())
+    assert np.unique(held // 4, return_counts=True)[1].tolist() == [4, 4]
+    kdm.testing.check_datamodule(data)
+
+
+@pytest.mark.parametrize(
+    ("method", "result", "complaint"),
+    [
+        ("hold_out", np.arange(40) < 32, "0 for train"),
+        ("hold_out", ["train"] * 40, "0 for train"),
+        ("hold_out", np.zeros(39, int), "each of the 40 units"),
+        ("learn", {"ids": [[{100: 1}]]}, "Mine.learn.*strings as the keys"),
+        ("examples", kdm.Examples(range(3), lambda chosen: (chosen.ids,)), "a kdm.Batch"),
+    ],
+)
+def test_a_kind_that_returns_the_wrong_thing_is_told_what_to_return(method, result, complaint):
+    with pytest.raises(TypeError, match=complaint):
+        numbers(**{method: lambda *_: result}).train_dataset()
+
+
+def test_the_checker_catches_a_kind_that_ignores_its_units():
+    data = numbers(examples=lambda *given: Numbers.examples(*given[:-1], range(40)))
+    with pytest.raises(AssertionError, match="aren't disjoint"):
+        kdm.testing.check_datamodule(data)

@@ -64,6 +64,10 @@ class Examples:
     row_widths: Mapping[str, np.ndarray] = field(default_factory=dict)
     most_rows: int | None = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.ids, list | tuple):
+            object.__setattr__(self, "ids", np.array(self.ids, np.int64))
+
     def __len__(self) -> int:
         return len(self.ids)
 

@@ -61,8 +61,8 @@ class HoldOut:
         return self._deal(splits, self._shuffled(total), unit) if self.fold else splits
 
     def stratified(self, classes: np.ndarray) -> np.ndarray:
-        """Keeps the classes' proportions in every split. `classes` has each row's, from 0."""
-        total = len(classes)
+        """Keeps the classes' proportions in every split. `classes` has each row's."""
+        total, classes = len(classes), _numbered(classes)
         shuffled = self._shuffled(total)
         splits = _cut(_spread(shuffled, classes), total, *self.counts(total))
         if not self.fold:
@@ -71,16 +71,17 @@ class HoldOut:
         return self._deal(splits, by_class, "examples")
 
     def by_group(self, groups: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
-        """Keeps each group in one split, so sizes are approximate. Groups are numbered from 0.
+        """Keeps each group in one split, so sizes are approximate. `groups` has each row's.
 
         With each row's class, it also spreads the groups of every class over the splits. A group
         of several classes counts for the one that is rarest overall.
         """
-        sizes = np.bincount(groups)
+        sizes = np.bincount(groups := _numbered(groups))
         order = self._shuffled(len(sizes))
         order = order[sizes[order] > 0]
         rarest, members = np.zeros_like(sizes), sizes
         if classes is not None:
+            classes = _numbered(classes)
             rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))[classes]
             rarest += rarity.max()
             np.minimum.at(rarest, groups, rarity)
@@ -165,6 +166,14 @@ class HoldOut:
 
     def _shuffled(self, total: int) -> np.ndarray:
         return self._order(total)[np.arange(total)]
+
+
+def _numbered(keys: np.ndarray) -> np.ndarray:
+    """["b", "a", "b"] -> [1, 0, 1]. Small whole numbers from 0 stay as they are."""
+    keys = np.asarray(keys)
+    if keys.dtype.kind in "iu" and 0 <= keys.min(initial=0) <= keys.max(initial=0) <= len(keys):
+        return keys
+    return np.unique(keys, return_inverse=True)[1]
 
 
 def _cut(order: np.ndarray | Permutation, total: int, evals: int, tests: int) -> np.ndarray:

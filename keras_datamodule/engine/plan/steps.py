@@ -200,7 +200,7 @@ class Plan:
         if not rows.all():
             raise DataError(
                 f"batch_tokens={examples.batch_tokens} has no room for {multiple} example(s) of "
-                f"length {longest.max()}. Make it {multiple * longest.max()}, or set max_length."
+                f"length {longest.max()}. Make it {multiple * longest.max()}, or shorten it."
             )
         return rows
 

@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.errors import quote
 
 FORMAT_VERSION = 1
 
@@ -32,6 +33,23 @@ class DamagedStoreError(Exception):
     """A store is absent, incomplete, altered or of another format version."""
 
 
+def storable(name: str, column: Any) -> Column:
+    """The column in this machine's byte order, which is the only one that TensorFlow reads."""
+    if isinstance(column, Ragged):
+        if (np.diff(column.offsets, prepend=0, append=len(column.values)) < 0).any():
+            raise ValueError(
+                f"Expected the offsets of {quote(name)} to ascend, and to stay within its "
+                f"{len(column.values):,} values. Received: {column.offsets}"
+            )
+        return Ragged(storable(name, column.values), column.offsets)  # type: ignore[arg-type]
+    if (array := np.asarray(column)).dtype.hasobject or not array.ndim:
+        raise TypeError(
+            f"Expected {quote(name)} to be an array of numbers with a row for each unit, or a "
+            f"kdm.Ragged. Store other values with `append_frame`. Received: {column!r:.100}"
+        )
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
 class _ArrayWriter:
     def __init__(self, path: Path, like: np.ndarray) -> None:
         self.path, self.dtype, self.row_shape = path, like.dtype, like.shape[1:]
@@ -39,7 +57,7 @@ class _ArrayWriter:
         path.write_bytes(bytes(_HEADER_BYTES))
 
     def append(self, array: np.ndarray) -> None:
-        if (array.dtype, array.shape[1:]) != (self.dtype, self.row_shape) or self.dtype.hasobject:
+        if (array.dtype, array.shape[1:]) != (self.dtype, self.row_shape):
             raise TypeError(
                 f"A column of {self.dtype} {self.row_shape} got {array.dtype} {array.shape[1:]}."
             )
@@ -82,7 +100,8 @@ class PartWriter:
 
     def append(self, columns: Mapping[str, Column]) -> None:
         """Adds rows to each of these columns. A column's first rows fix its type and shape."""
-        for name, column in columns.items():
+        for name, given in columns.items():
+            column = storable(name, given)
             if name not in self._columns:
                 self._start(name, column)
             if isinstance(column, Ragged):

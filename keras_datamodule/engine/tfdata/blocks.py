@@ -14,7 +14,8 @@ from keras_datamodule.engine.plan.steps import Plan
 
 def gather(examples: Examples, selection: Selection, scale: np.ndarray | None) -> Batch:
     """Gathers rows, and multiplies their weights by `scale`, making weights if there are none."""
-    batch = examples.gather(selection)
+    if not isinstance(batch := examples.gather(selection), Batch):
+        raise TypeError(f"Expected `gather` to return a kdm.Batch. Received: {type(batch)}")
     if scale is None:
         return batch
     weights = batch.sample_weight

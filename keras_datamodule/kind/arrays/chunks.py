@@ -1,13 +1,14 @@
 """The chunks that a user's `read` yields: where they come from, and what they must look like."""
 
 import contextlib
+import enum
 import os
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -29,7 +30,8 @@ _DATASET_ROWS = 1024
 _MEMORY_BYTES = 48 << 20  # Chunks beyond this wait on disk.
 
 
-class UserChunk(NamedTuple):
+@dataclass(frozen=True)
+class UserChunk:
     """A chunk as the user made it, with the place that errors give for it."""
 
     content: Any
@@ -63,16 +65,22 @@ class UserChunk(NamedTuple):
         """The error for this chunk, or for one of its fields."""
         return DataError(f"{self.where}{f', {quote(field)}' if field else ''}: {problem}")
 
+    def count(self, labelled: bool) -> int:
+        """The number of rows."""
+        return len(next(iter(self.fields(labelled).values())))
+
+    def ids_and_groups(self, labelled: bool) -> dict[str, pl.Series]:
+        """Whichever it has of `id` and `group`."""
+        fields = self.fields(labelled)
+        return {name: self.keys(name, fields[name]) for name in ("id", "group") if name in fields}
+
     def keys(self, name: str, rows: Any) -> pl.Series:
-        """A field of ids, groups or class names as a column."""
-        if getattr(rows, "dtype", None) is None or np.asarray(rows).dtype.kind in "OS":
-            rows = [os.fsdecode(v) if isinstance(v, bytes | os.PathLike) else v for v in rows]
+        """A field of ids, groups or class names as a column of its own: `read` may reuse arrays."""
         try:
-            column = pl.Series(name, rows if isinstance(rows, list) else np.asarray(rows))
-        except (TypeError, ValueError) as error:
-            raise self.error(
-                "some values are missing or of another type. Mend them.", name
-            ) from error
+            column = pl.Series(name, _plain_keys(rows))
+        except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+            problem = "some values are missing, or they aren't all strings or all numbers."
+            raise self.error(f"{problem} Mend them; for raw bytes, take `.hex()`.", name) from error
         if column.dtype.is_nested() or column.dtype == pl.Object:
             raise self.error("expected one string or number for each example.", name)
         if column.has_nulls() and name != "id":
@@ -80,9 +88,23 @@ class UserChunk(NamedTuple):
         return column
 
 
+def _plain_keys(rows: Any) -> Any:
+    """A copy of an array of numbers, or else a list of Python values with None for missing ones."""
+    dtype = getattr(rows, "dtype", None)
+    if isinstance(rows, pl.Series) and rows.has_nulls():  # NumPy would round integers to floats.
+        rows = rows.to_list()
+    elif hasattr(rows, "isna") and not isinstance(dtype, np.dtype):  # So it would with pandas'.
+        rows = rows.to_numpy(object, na_value=None)
+    elif dtype is not None and (array := np.asarray(rows)).dtype.kind not in "OS":
+        return array.astype(array.dtype.newbyteorder("="))
+    values = (value.value if isinstance(value, enum.Enum) else value for value in rows)
+    return [os.fsdecode(v) if isinstance(v, bytes | os.PathLike) else v for v in values]
+
+
 def first_value(rows: Any) -> Any:
     """A field's first row, which tells strings and bytes from numbers."""
-    return next(iter(rows), None)
+    # Iterating over a frame would give its columns, or their names.
+    return next(iter(np.asarray(rows[:1]) if hasattr(rows, "columns") else rows), None)
 
 
 def is_class_label(name: str, rows: Any) -> bool:
@@ -163,7 +185,7 @@ class ChunkSpool:
         """Keeps one more chunk."""
         with self._opened("ab") as file:
             self._places.append((file.seek(0, os.SEEK_END), rows))
-            pickle.dump(chunk._replace(content=dict(chunk.content)), file)
+            pickle.dump(UserChunk(dict(chunk.content), chunk.where), file)
 
     def __iter__(self) -> Iterator[tuple[UserChunk, int]]:
         for start, rows in self._places:
@@ -202,6 +224,8 @@ def _take(value: Any, rows: np.ndarray) -> Any:
         return {key: _take(item, rows) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [value[row] for row in rows]
-    if isinstance(value, Ragged):
+    if isinstance(value, pl.DataFrame | pl.Series):
+        return value[rows]
+    if isinstance(value, Ragged) or hasattr(value, "iloc"):  # That is pandas.
         return value.take(rows)
     return None if value is None else np.asanyarray(value)[rows]

@@ -2,7 +2,8 @@
 
 The layout gives each field's type and the shape of a row, as train's first chunk had them:
 `{"x": ["float32", [None, 13]], "y": ["class", []]}`. A shape that starts with None is ragged, and
-the types "bytes" and "class" stand beside NumPy's. Saved modules hold it, so it is a stored format.
+the types "bytes" and "class" stand beside NumPy's. If the field was a frame, the names of its
+columns follow the shape. Saved modules hold the layout, so it is a stored format.
 """
 
 from collections.abc import Mapping
@@ -38,21 +39,7 @@ class ColumnWriter:
 
     def write(self, chunk: UserChunk, part: PartWriter) -> None:
         """Checks a whole chunk against the layout, and only then stores it."""
-        fields = chunk.fields(self._labelled).items()
-        for name, rows in fields:
-            if precision.is_masked(rows.values if isinstance(rows, Ragged) else rows):
-                problem = "some values are masked, and a batch has no mask. Fill them in, as with"
-                raise chunk.error(f"{problem} `.filled(0)`, or leave those examples out.", name)
-        columns = {
-            n: _column(chunk, n, rows, self._ledger) for n, rows in fields if _key(n) in BATCH_KEYS
-        }
-        layout = self.layout or _layout_of(columns, chunk)
-        names = [name for name in layout if self._labelled or _key(name) == "x"]
-        if set(names) != set(columns):
-            raise chunk.error(f"has {sorted(columns)}, but train began with {sorted(names)}.")
-        columns = {name: self._conform(chunk, name, columns[name], layout[name]) for name in names}
-        self.layout = layout
-        for name, column in columns.items():
+        for name, column in self.checked(chunk, self._ledger).items():
             if isinstance(column, pl.Series):
                 self._labels.setdefault(name, []).append(column)
             else:
@@ -60,6 +47,21 @@ class ColumnWriter:
                 values = column.values if isinstance(column, Ragged) else column
                 # No error, since a model may want them: -inf masks a score, for one.
                 self._ledger.count(f"infinite values in {quote(name)}", _count_infinite(values))
+
+    def checked(self, chunk: UserChunk, ledger: Ledger) -> dict[str, Any]:
+        """A chunk's fields as the layout has them. The first good chunk settles that."""
+        fields = chunk.fields(self._labelled)
+        for name, rows in fields.items():
+            if precision.is_masked(rows.values if isinstance(rows, Ragged) else rows):
+                problem = "some values are masked, and a batch has no mask. Fill them in, as with"
+                raise chunk.error(f"{problem} `.filled(0)`, or leave those examples out.", name)
+        layout = self.layout or layout_of(chunk, self._labelled)
+        names = [name for name in layout if self._labelled or _key(name) == "x"]
+        if set(names) != (own := {name for name in fields if _key(name) in BATCH_KEYS}):
+            raise chunk.error(f"has {sorted(own)}, but train began with {sorted(names)}.")
+        columns = {n: self._conform(chunk, n, fields[n], layout[n], ledger) for n in names}
+        self.layout = layout
+        return columns
 
     def finish(self, part: PartWriter) -> dict[str, list[str]]:
         """Stores the class ids, and returns the class names of each such label."""
@@ -72,10 +74,12 @@ class ColumnWriter:
             vocabulary.count_lookalikes(name, labels.cast(pl.String), self._ledger)
         return classes
 
-    def _conform(self, chunk: UserChunk, name: str, column: Any, wanted: Any) -> Any:
-        """Gives a column the first chunk's type, where that changes no value but by rounding."""
-        (dtype, shape), (own_dtype, own_shape) = wanted, _form(column)
-        fitted = column if own_dtype == dtype else _cast(column, dtype, name, self._ledger)
+    def _conform(self, chunk: UserChunk, name: str, rows: Any, wanted: Any, ledger: Ledger) -> Any:
+        """Gives a field the first chunk's type, where that changes no value but by rounding."""
+        dtype, shape, *header = wanted
+        column = _column(chunk, name, _in_order(rows, header), ledger)
+        own_dtype, own_shape = _form(column)
+        fitted = column if own_dtype == dtype else _cast(column, dtype, name, ledger)
         if fitted is None or list(own_shape) != list(shape):
             raise chunk.error(
                 f"rows are {own_dtype} of shape {tuple(own_shape)}, but train began with {dtype} "
@@ -90,22 +94,29 @@ class ColumnWriter:
         return _packed(fitted) if dtype == "bytes" else fitted
 
 
-def layout_of(first: UserChunk) -> Layout:
+def layout_of(first: UserChunk, labelled: bool = True) -> Layout:
     """The layout that train has if it begins with this chunk."""
-    fields = {n: rows for n, rows in first.fields(True).items() if _key(n) in BATCH_KEYS}
-    return _layout_of({n: _column(first, n, rows, Ledger()) for n, rows in fields.items()}, first)
+    layout = {
+        name: [*_form(_column(first, name, rows, Ledger())), *_header(rows)]
+        for name, rows in first.fields(labelled).items()
+        if _key(name) in BATCH_KEYS
+    }
+    for name in ragged_fields(layout):
+        if _key(name) == "x" and f"{name}_mask" in layout:
+            raise first.error("its mask would take the place of this field. Rename one.", name)
+    return layout
 
 
 def ragged_fields(layout: Layout) -> list[str]:
     """The fields whose rows differ in length. Each is padded along an axis of its own name."""
-    return [name for name, (_, shape) in layout.items() if list(shape[:1]) == [None]]
+    return [name for name, (_, shape, *_) in layout.items() if list(shape[:1]) == [None]]
 
 
 def gather(part: Part, layout: Layout, selection: Selection) -> Batch:
     """The batch of some stored rows, with the fields that `layout` lists."""
     parts: dict[str, Any] = {}
     masks: dict[str, np.ndarray] = {}  # Of ragged labels.
-    for name, (dtype, _) in layout.items():
+    for name, (dtype, *_) in layout.items():
         key, _, field = name.partition("/")
         column, values = part[name], {}
         if dtype == "bytes":
@@ -116,9 +127,8 @@ def gather(part: Part, layout: Layout, selection: Selection) -> Batch:
             values[field], masks[field] = column.pad(selection.ids, selection.widths[name])
         else:
             names = (field, f"{field}_mask") if field else ("values", "padding_mask")
-            values.update(
-                zip(names, column.pad(selection.ids, selection.widths[name]), strict=True)
-            )
+            padded = column.pad(selection.ids, selection.widths[name])
+            values.update(zip(names, padded, strict=True))
         parts[key] = parts.get(key, {}) | values
     if masks:
         weights = parts.get("weight", {})
@@ -159,6 +169,10 @@ def _column(chunk: UserChunk, name: str, rows: Any, ledger: Ledger) -> Any:
             f"{array.shape}. Convert it in `read`; text for a transform goes in as bytes.",
             name,
         )
+    if is_ragged and (rows.offsets[0], rows.offsets[-1]) != (0, len(array)):
+        total = rows.offsets[-1] - rows.offsets[0]
+        problem = f"the rows' lengths add up to {total:,}, but there are {len(array):,} values."
+        raise chunk.error(f"{problem} Make them agree, or take kdm.Ragged.from_rows.", name)
     if _key(name) != "weight":
         return rows if is_ragged else array
     for place in np.argwhere(precision.bad_weights(array))[:1]:
@@ -178,12 +192,17 @@ def _count_infinite(values: np.ndarray) -> int:
     return sum(int(np.count_nonzero(np.isinf(block))) for block in blocks)
 
 
-def _layout_of(columns: Mapping[str, Any], chunk: UserChunk) -> Layout:
-    layout = {name: _form(column) for name, column in columns.items()}
-    for name in ragged_fields(layout):
-        if _key(name) == "x" and f"{name}_mask" in layout:
-            raise chunk.error("its mask would take the place of this field. Rename one.", name)
-    return layout
+def _header(rows: Any) -> list[str]:
+    """The names of a frame's columns. An array has none."""
+    return list(map(str, getattr(rows, "columns", ())))
+
+
+def _in_order(rows: Any, header: list[str]) -> Any:
+    """If a frame has the columns of train's first one in another order, puts them in that."""
+    own = _header(rows)
+    if own == header or sorted(own) != sorted(set(header)):
+        return rows
+    return np.asarray(rows)[:, [own.index(name) for name in header]]
 
 
 def _form(column: Any) -> list[Any]:

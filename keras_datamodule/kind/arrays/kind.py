@@ -1,6 +1,7 @@
 """`ArrayKind`: runs a subclass's `read`, `learn_from_train` and `encode_chunk`."""
 
 import functools
+import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,9 +19,10 @@ from keras_datamodule.kind.arrays import chunks, columns
 from keras_datamodule.kind.frames import in_output_order, label_frame
 from keras_datamodule.kind.job import Job
 from keras_datamodule.kind.lengths import Lengths
-from keras_datamodule.kind.protocol import Json, Kind
+from keras_datamodule.kind.protocol import Json, Kind, check_learnt
 from keras_datamodule.kind.request import IDS, Request
 from keras_datamodule.kind.rows import holding_out
+from keras_datamodule.ledger import Ledger
 
 OWN = "learnt_from_train"  # The key of the hook's result, beside "layout" and "classes".
 
@@ -78,7 +80,8 @@ class ArrayKind(Kind[LoadedChunks, Json]):
                 with job.skipping_file():
                     for content in contents:
                         where = f"{name}, from row {units[index] - first + 1}"
-                        units[index] += _add(loaded, chunks.UserChunk(content, where), job)
+                        chunk = chunks.UserChunk(content, where)
+                        units[index] += _add(loaded, chunk, job, self.encode_chunk is None)
                 if source.files and units[index] == first and faults == job.reading.ledger.counts:
                     job.reading.ledger.fault(
                         DataError(f"{name}: no examples. Fill it or remove it.")
@@ -99,15 +102,23 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         if pooling.current():
             pooling.warn_of_one_worker("`learn_from_train`")
         learnt = pooling.pooled(lambda: own, lambda all_: hook(chunks.TrainingChunks(list(all_))))
-        _check_learnt(learnt)
+        check_learnt(learnt, "learn_from_train")
         return {OWN: learnt}
 
     def encode(self, loaded: LoadedChunks, state: Json, job: Job) -> Json:
         if pooling.current():
             state = self._agreed(loaded, state, job)
         writer = loaded.writer if loaded.spool is None else _writer(state, job)
-        for chunk, rows in loaded.spool or ():
-            writer.write(self._encoded(chunk, rows, state, job), job.part)
+        # Training shows such a fault already, and a request can't afford the comparison.
+        learnt = None if job.split == "predict" else state.get(OWN)
+        before = pickle.dumps(learnt)
+        for chunk, _ in loaded.spool or ():
+            writer.write(self._encoded(chunk, state, job), job.part)
+        if pickle.dumps(learnt) != before:
+            raise ValueError(
+                "`encode_chunk` changed `learnt`. That change has seen held-out rows, and is not "
+                "saved. Do all of the learning in `learn_from_train`."
+            )
         classes = writer.finish(job.part)
         if (ids := loaded.column("id")) is not None:
             job.part.append_frame(IDS, ids)
@@ -117,7 +128,7 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         """Adds what every piece must encode by: the layout and the class names of all of train."""
 
         def encoded() -> Iterator[chunks.UserChunk]:
-            return (self._encoded(chunk, rows, state, job) for chunk, rows in loaded.spool or ())
+            return (self._encoded(chunk, state, job) for chunk, _ in loaded.spool or ())
 
         def names() -> dict[str, set[str]]:
             found: dict[str, set[str]] = {label: set() for label in labels}
@@ -135,24 +146,33 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         if "layout" in state:
             return state
         layout = pooling.pooled(lambda: columns.layout_of(next(encoded())), next)
-        labels = [name for name, (dtype, _) in layout.items() if dtype == "class"]
+        labels = [name for name, (dtype, *_) in layout.items() if dtype == "class"]
         classes = pooling.pooled(names, merge) if labels else {}
         return state | {"layout": layout, "classes": classes}
 
-    def _encoded(
-        self, chunk: chunks.UserChunk, rows: int, state: Json, job: Job
-    ) -> chunks.UserChunk:
+    def _encoded(self, chunk: chunks.UserChunk, state: Json, job: Job) -> chunks.UserChunk:
+        """What `encode_chunk` makes of a chunk. Its rows are split and have their ids already."""
         if self.encode_chunk is None:
             return chunk
-        where = f"{chunk.where}, after `encode_chunk`"
+        labelled, given = job.split != "predict", dict(chunk.content)
+        rows, keys = chunk.count(labelled), chunk.ids_and_groups(labelled)
         try:
-            chunk = chunks.UserChunk(self.encode_chunk(chunk.content, state.get(OWN, {})), where)
+            content = self.encode_chunk(chunk.content, state.get(OWN, {}))
         except Exception as error:
             error.add_note(f"Raised by `encode_chunk` for {chunk.where}.")
             raise
-        if (kept := _count(chunk.fields(job.split != "predict"))) != rows:
+        chunk = chunks.UserChunk(content, f"{chunk.where}, after `encode_chunk`")
+        if (kept := chunk.count(labelled)) != rows:
             problem = f"{rows:,} row(s) became {kept:,}. Add or leave out examples in `read`."
             raise chunk.error(problem)
+        for name, column in chunk.ids_and_groups(labelled).items():
+            if name not in keys or not column.equals(keys[name]):
+                problem = "it is new, changed or in another order. Set it in `read`, and keep the"
+                raise chunk.error(f"{problem} rows as they come.", name)
+        for name in ("y", "weight"):
+            if labelled and given.get(name) is not None and name not in content:
+                problem = 'it is gone. Return {**chunk, "x": ...}, or set it to None to drop it.'
+                raise chunk.error(problem, name)
         return chunk
 
     def examples(self, part: Part, state: Json, split: str, units: Ids) -> Examples:
@@ -201,16 +221,15 @@ def _writer(state: Json, job: Job) -> columns.ColumnWriter:
     return columns.ColumnWriter(layout, classes, job.split != "predict", job.reading.ledger)
 
 
-def _count(fields: Mapping[str, Any]) -> int:
-    return len(next(iter(fields.values())))
+def _add(loaded: LoadedChunks, chunk: chunks.UserChunk, job: Job, is_final: bool) -> int:
+    """Takes one chunk in, whole or not at all, and returns its number of rows.
 
-
-def _add(loaded: LoadedChunks, chunk: chunks.UserChunk, job: Job) -> int:
-    """Takes one chunk in, whole or not at all, and returns its number of rows."""
-    fields = chunk.fields(job.split != "predict")
-    if not (rows := _count(fields)):
+    It `is_final` if no `encode_chunk` will change it.
+    """
+    labelled = job.split != "predict"
+    if not (rows := chunk.count(labelled)):
         return 0
-    keys = {name: chunk.keys(name, own) for name, own in fields.items() if name in ("id", "group")}
+    fields, keys = chunk.fields(labelled), chunk.ids_and_groups(labelled)
     if loaded.keys and keys.keys() != (before := set(loaded.keys[0].columns) - {_CLASS}):
         raise chunk.error(f"has {sorted(keys)}, but earlier chunks have {sorted(before)}.")
     if label := next((n for n, own in fields.items() if chunks.is_class_label(n, own)), None):
@@ -218,22 +237,12 @@ def _add(loaded: LoadedChunks, chunk: chunks.UserChunk, job: Job) -> int:
     if loaded.spool is None:
         loaded.writer.write(chunk, job.part)
     else:
+        if is_final and job.reading.ledger.skip_faults:  # Once rows are split, none can be skipped.
+            loaded.writer.checked(chunk, Ledger())
         loaded.spool.add(chunk, rows)
     if keys or not loaded.keys:
         loaded.keys.append(pl.DataFrame(keys))
     return rows
-
-
-def _check_learnt(learnt: Any) -> None:
-    if not isinstance(learnt, dict) or not all(isinstance(key, str) for key in learnt):
-        raise TypeError(
-            "Expected `learn_from_train` to return a dict, with strings as the keys of every dict "
-            f"in it, since JSON has no others. Received: {learnt!r:.200}"
-        )
-    for value in learnt.values():
-        for item in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(item, dict):
-                _check_learnt(item)
 
 
 def _without_padding(steps: pl.Series, label: str, request: Request) -> pl.Series:
