@@ -180,7 +180,7 @@ class Tokenizer(abc.ABC):
             raise TypeError(checks.expected("text", "a string or a list of strings", text))
         ids = self.encode_column(pl.Series(texts, dtype=pl.String))
         ids = (self.markers if markers is None else markers).around(ids)
-        rows = [row.tolist() for row in np.split(ids.values, ids.offsets[1:])[:-1]]
+        rows = [row.tolist() for row in ids]
         return rows[0] if isinstance(text, str) else rows
 
     def decode(self, ids: Any) -> Any:
@@ -196,12 +196,11 @@ class Tokenizer(abc.ABC):
 
     def encode_column(self, texts: pl.Series) -> Ragged:
         """Tokenises in bulk, to int32 ids without markers."""
-        encoded = [self._encode(part) for part in in_parts(texts, self._lowercase)]
-        values = np.concatenate([np.empty(0, np.int32), *(ids.values for ids in encoded)])
-        lengths = np.concatenate([np.empty(0, np.int64), *(ids.lengths for ids in encoded)])
+        ids = concatenated([self._encode(part) for part in in_parts(texts, self._lowercase)])
         if self.splits_special_tokens and self.unknown_id is not None:
-            values[self.is_control[values]] = self.unknown_id  # A vocabulary of whole words.
-        return Ragged.from_lengths(values, lengths)
+            # A vocabulary of whole words finds "[SEP]" in a text as it would any other word.
+            ids.values[self.is_control[ids.values]] = self.unknown_id
+        return ids
 
     def __len__(self) -> int:
         return self.vocab_size
@@ -244,3 +243,15 @@ def in_parts(texts: pl.Series, lowercase: bool) -> Iterator[pl.Series]:
     for start, size in zip(starts, np.diff(starts, append=len(texts)), strict=True):
         part = texts.slice(int(start), int(size))
         yield part.str.to_lowercase() if lowercase else part
+
+
+def concatenated(parts: Sequence[Ragged]) -> Ragged:
+    """The rows of all these parts, in order. There may be no part."""
+    values = np.concatenate([np.empty(0, np.int32), *(ids.values for ids in parts)])
+    lengths = np.concatenate([np.empty(0, np.int64), *(ids.lengths for ids in parts)])
+    return Ragged.from_lengths(values, lengths)
+
+
+def flat(lists: pl.Series) -> pl.Series:
+    """[[a, b], [], [c]] -> [a, b, c]."""
+    return lists.explode(empty_as_null=False)

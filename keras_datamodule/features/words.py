@@ -5,12 +5,18 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-import numpy as np
 import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.engine.store import pooling
-from keras_datamodule.features.tokenizer import SPELLINGS, SpecialIds, Tokenizer, in_parts
+from keras_datamodule.features.tokenizer import (
+    SPELLINGS,
+    SpecialIds,
+    Tokenizer,
+    concatenated,
+    flat,
+    in_parts,
+)
 from keras_datamodule.features.vocabulary import Counts, Vocabulary
 from keras_datamodule.readers.overlap import map_ahead, parse_ahead
 
@@ -45,7 +51,7 @@ def length_of_first(text: str, rule: str, tokens: int) -> int:
     if rule == "char":
         return tokens
     spaced = pl.Series([text]).str.extract_all(rf"[^\S\n]*(?:{_PATTERNS[rule]}|\n)")
-    return int(_flat(spaced).head(tokens).str.len_chars().sum())
+    return int(flat(spaced).head(tokens).str.len_chars().sum())
 
 
 class WordTokenizer(Tokenizer):
@@ -81,7 +87,7 @@ class WordTokenizer(Tokenizer):
         def count_words() -> Counts:
             counts = Counts()
             parts = (part for texts in columns for part in in_parts(texts, lowercase))
-            for _, words in parse_ahead(lambda part: _flat(split(part, rule, line_ends)), parts, 2):
+            for _, words in parse_ahead(lambda part: flat(split(part, rule, line_ends)), parts, 2):
                 counts.add(words.result())
             return counts
 
@@ -122,14 +128,12 @@ class WordTokenizer(Tokenizer):
         if len(texts) < _MANY_TEXTS:
             return self._encode_here(texts)
         half = len(texts) // 2
-        halves = list(map_ahead(self._encode_here, [texts[:half], texts[half:]]))
-        values, lengths = [ids.values for ids in halves], [ids.lengths for ids in halves]
-        return Ragged.from_lengths(np.concatenate(values), np.concatenate(lengths))
+        return concatenated(list(map_ahead(self._encode_here, [texts[:half], texts[half:]])))
 
     def _encode_here(self, texts: pl.Series) -> Ragged:
         tokens = split(texts, self._rule, self._line_ends)
         assert self.unknown_id is not None
-        ids = self._lookup.lookup(_flat(tokens), self.unknown_id)
+        ids = self._lookup.lookup(flat(tokens), self.unknown_id)
         return Ragged.from_lengths(ids, tokens.list.len().to_numpy())
 
     def _decode(self, ids: list[int]) -> str:
@@ -138,7 +142,3 @@ class WordTokenizer(Tokenizer):
         if self._rule == "char":
             return "".join(tokens)
         return re.sub(" ?\n ?", "\n", " ".join(tokens))
-
-
-def _flat(lists: pl.Series) -> pl.Series:
-    return lists.explode(empty_as_null=False)

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from keras_datamodule.engine.plan.examples import Ids, at, pick
 from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.kind.lengths import Lengths
 from keras_datamodule.kinds.text.fields import TokenField, stored_name
-from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.kinds.text.parts import cell_error
 
 
 class Admitted(NamedTuple):
@@ -54,7 +53,8 @@ def admit(
         budget = f"batch_tokens={options.batch_tokens}"
         if room != options.batch_tokens:
             budget += f" with batch_multiple={options.batch_multiple}"
-        raise Chunk(pl.DataFrame(), part.frame("places")).error(
+        raise cell_error(
+            part,
             at(rows, np.array([first]))[0],
             column,
             f"its {lengths[column][first]:,} tokens alone exceed {budget}. Raise the budget, or "

@@ -1,17 +1,16 @@
 """Cuts stored conversations to length, and lays them out in batches."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from keras_datamodule.engine.arrays import Ragged, offsets_of, pad_runs, spans
 from keras_datamodule.engine.plan.examples import Ids, as_array
-from keras_datamodule.engine.store.columns import Part
 
 
 @dataclass(frozen=True)
-class Dialogues:
+class StoredConversations:
     """The stored conversations, each cut to `length` inputs and the token after them.
 
     Attributes:
@@ -23,11 +22,6 @@ class Dialogues:
     is_answer: np.ndarray
     length: int
     keeps_end: bool
-
-    @classmethod
-    def of(cls, part: Part, length: int, keeps_end: bool) -> Self:
-        """Those of a labelled source."""
-        return cls(part["conversations"], part["is answer"], length, keeps_end)
 
     def cut(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each one's inputs begin among the stored ids, and how many they are."""

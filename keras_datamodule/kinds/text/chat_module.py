@@ -6,11 +6,12 @@ from keras_datamodule import checks
 from keras_datamodule.kind import Kind
 from keras_datamodule.kinds.text.chat import ChatKind
 from keras_datamodule.kinds.text.row_module import (
+    NOISE_OPTIONS,
     RowModule,
     RowOptions,
-    bound_length,
     one_column,
     refuse,
+    set_sequence_length,
 )
 from keras_datamodule.kinds.text.templates import compiled
 from keras_datamodule.module.core import Core
@@ -65,8 +66,11 @@ class ChatDataModule(RowModule):
         max_new_tokens: int | None = None,
         **options: Unpack[RowOptions],
     ) -> None:
-        noise = "word_dropout", "word_replacement", "word_shuffle"
-        refuse(options, [*noise, "features", "add_markers"], "the template decides what `x` holds")
+        refuse(
+            options,
+            [*NOISE_OPTIONS, "features", "add_markers"],
+            "the template decides what `x` holds",
+        )
         refuse(options, ["max_length"], "`sequence_length` bounds a conversation")
         if checks.flag("pack", pack):
             refuse(options, ["bucket_width", "bucket_boundaries"], "packed rows have one length")
@@ -83,14 +87,14 @@ class ChatDataModule(RowModule):
                 raise TypeError(checks.expected("chat_template", what, chat_template))
             compiled(chat_template)
         settings = held_by(self).settings
-        settings |= {"labels": (), "has_own_labels": True}
+        settings["self_supervised"] = True
         if prompt is None:
             settings["inputs"] = one_column("messages", messages or "messages")
         else:
             settings["inputs"] = one_column("prompt", prompt)
             settings["targets"] = one_column("completion", completion)
         super().__init__(train, **options)
-        bound_length(settings, self.sequence_length)
+        set_sequence_length(settings, self.sequence_length)
         settings["pads_to_max_length"] |= pack
         settings["has_segments"] = checks.flag("segment_ids", segment_ids) and pack
         self.__kind = ChatKind(template=chat_template, pack=pack, max_new_tokens=most, **settings)

@@ -6,16 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged, offsets_of, pad_runs, spans
-from keras_datamodule.engine.plan.examples import Ids
 from keras_datamodule.engine.store.columns import Part
-from keras_datamodule.errors import DataError
 from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.features.text import check_room
 from keras_datamodule.features.tokenizer import Markers, PairMarkers, Tokenizer
-from keras_datamodule.kind import Request
 from keras_datamodule.kind.rows.state import RowState
 from keras_datamodule.kinds.text.kind import TAKES_IDS
 
@@ -143,7 +139,7 @@ class TextRowState(RowState):
         learnt: Mapping[str, Any],
         tokenizers: Mapping[str, Tokenizer],
         inputs: Sequence[TokenField],
-        targets: Sequence[TokenField],
+        targets: Sequence[TokenField] = (),
     ) -> None:
         super().__init__(learnt, labels_by_name=False)
         self.tokenizers, self.inputs, self.targets = tokenizers, inputs, targets
@@ -172,28 +168,3 @@ class TextRowState(RowState):
     def fields(self, labelled: bool) -> list[TokenField]:
         """The texts that a source has."""
         return [*self.inputs, *(self.targets if labelled else ())]
-
-
-def units_of(part: Part, split: str) -> Ids:
-    """The units of a split, which has all of a source's unless some were held out."""
-    return part.get(f"units of {split}", range(sum(part.info["units"])))
-
-
-def row_ids(request: Request, rows: np.ndarray) -> pl.DataFrame:
-    """The ids of these rows of the source, for a frame that has several lines for each."""
-    return replace(request, examples=replace(request.examples, ids=rows)).ids()
-
-
-def read_ids(values: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """`values[places]`, with anything at all for the places outside, which callers overwrite."""
-    return values.take(places, mode="clip") if len(values) else np.zeros(places.shape, np.int32)
-
-
-def start_and_end(tokenizer: Tokenizer) -> tuple[int, int]:
-    """The ids that open and close a text. T5 opens with its padding, and GPT-2 with its end."""
-    if tokenizer.end_id is None:
-        raise DataError(
-            "The tokenizer has no end token, such as </s> or [SEP], and texts must be marked with "
-            "one here. Name one with `end_token`, or use another `tokenizer`."
-        )
-    return tokenizer.pad_id if tokenizer.start_id is None else tokenizer.start_id, tokenizer.end_id

@@ -3,7 +3,7 @@
 import abc
 import functools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,9 +17,9 @@ from keras_datamodule.features.tokenizer import Tokenizer
 from keras_datamodule.features.tokenizer_files import restore_tokenizer
 from keras_datamodule.kind import Json, Kind
 from keras_datamodule.kind.lengths import Lengths
+from keras_datamodule.kind.rows.kind import Screen
 from keras_datamodule.kinds.text.reading import LineRule
 from keras_datamodule.kinds.text.tokens import TokenOptions
-from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.files.sources import Source
@@ -40,10 +40,10 @@ class TextKind(Kind):
     The state has `tokenizers` and `takes_ids`.
 
     Attributes:
-        recipes: How to tokenise each side: "text", or "source" and "target".
+        text_specs: How to tokenise each side: "text", or "source" and "target".
     """
 
-    recipes: Mapping[str, Text]
+    text_specs: Mapping[str, Text]
     lengths: Lengths
     tokens: TokenOptions
 
@@ -51,6 +51,16 @@ class TextKind(Kind):
         *("max_length", "too_long", "truncate", "batch_tokens", "batch_multiple"),
         *("bucket_width", "bucket_boundaries"),
     )
+
+    @property
+    def input_side(self) -> str:
+        """The side of the model's input: "text" or "source"."""
+        return next(iter(self.text_specs))
+
+    @property
+    def input_spec(self) -> Text:
+        """How that side is tokenised."""
+        return self.text_specs[self.input_side]
 
     @abc.abstractmethod
     def line_rule(self, split: str, state: Any) -> LineRule:
@@ -68,7 +78,7 @@ class TextKind(Kind):
         return "line" if self.line_rule("train", None).column_of(path) else "row"
 
     def setting_files(self) -> list[str]:
-        return [path for recipe in self.recipes.values() for path in recipe.files()]
+        return [path for spec in self.text_specs.values() for path in spec.files()]
 
     def read_file(self, sources: Sequence[Source], reading: Reading, state: Any) -> Iterator[Chunk]:
         if column := self.line_rule("train", state).column_of(sources[0].files[0]):
@@ -84,13 +94,13 @@ class TextKind(Kind):
             _warn_of_printed_lists(chunks, name)
         return [name for name in columns if holds_ids(chunks.schema.get(name, pl.String))]
 
-    def id_screen(self, column: str, side: str, state: Any) -> Callable[[Chunk, Ledger], Chunk]:
+    def id_screen(self, column: str, side: str, state: Any) -> Screen:
         """Rejects ids beyond the vocabulary. It runs before anything is learnt."""
-        recipe = self.recipes[side]
+        spec = self.text_specs[side]
         if state is not None:
             size = state.tokenizers[side].vocab_size
         else:
-            size = recipe.vocab_size if recipe.learns else len(recipe.make_tokenizer(()))
+            size = spec.vocab_size if spec.learns else len(spec.make_tokenizer(()))
         return functools.partial(screen_ids, column, size)
 
     def make_tokenizer(
@@ -102,9 +112,9 @@ class TextKind(Kind):
         line_ends: bool = False,
     ) -> Tokenizer:
         """A side's tokenizer, which may be learnt from `texts`: the training rows of `columns`."""
-        recipe, given = self.recipes[side], self.id_columns(chunks, columns, None)
-        if not (given and recipe.learns):
-            return self.tokens.apply(recipe.make_tokenizer(texts, line_ends))
+        spec, given = self.text_specs[side], self.id_columns(chunks, columns, None)
+        if not (given and spec.learns):
+            return self.declare_tokens(spec.make_tokenizer(texts, line_ends))
         if others := [name for name in columns if name not in given]:
             raise DataError(
                 f"{quote(given[0])} holds token ids and {quote(others[0])} holds text, so one "
@@ -114,7 +124,11 @@ class TextKind(Kind):
         found = (c.frame[n].explode(empty_as_null=False).max() for c in chunks for n in given)
         named = [token for token in self.tokens.named.values() if not isinstance(token, str)]
         greatest: Any = pooling.pooled(lambda: max([0, *filter(None, found), *named]), max)
-        return self.tokens.apply(IdTokenizer(recipe.vocab_size or int(greatest) + 1))
+        return self.declare_tokens(IdTokenizer(spec.vocab_size or int(greatest) + 1))
+
+    def declare_tokens(self, tokenizer: Tokenizer) -> Tokenizer:
+        """Gives a new tokenizer the special tokens that the user named."""
+        return self.tokens.apply(tokenizer)
 
     def saved_tokenizers(self, tokenizers: Mapping[str, Tokenizer]) -> Json:
         """What `restore_tokenizers` takes. A side left out shares the first's."""
@@ -123,8 +137,8 @@ class TextKind(Kind):
 
     def restore_tokenizers(self, learnt: Json) -> dict[str, Tokenizer]:
         """The tokenizer of each side."""
-        own = {side: restore_tokenizer(state) for side, state in learnt["tokenizers"].items()}
-        return {side: own.get(side, own[next(iter(self.recipes))]) for side in self.recipes}
+        saved = {side: restore_tokenizer(state) for side, state in learnt["tokenizers"].items()}
+        return {side: saved.get(side, saved[self.input_side]) for side in self.text_specs}
 
 
 def _warn_of_printed_lists(chunks: Spool, name: str) -> None:

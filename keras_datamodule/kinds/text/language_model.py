@@ -64,7 +64,7 @@ class LanguageModelDataModule(TextModule):
         settings = held_by(self).settings
         settings["has_segments"] = checks.flag("segment_ids", segment_ids) and pack
         settings["text"] = checks.column("text", text)
-        lengths, max_length = settings["lengths"], settings["recipes"]["text"].max_length
+        lengths, max_length = settings["lengths"], settings["text_specs"]["text"].max_length
         lengths.rows_for(self.sequence_length, "sequence_length")
         if pack and (target_mode == "next" or self.stride != once or lead):
             raise ValueError('`pack` can\'t go with `stride`, `lead` or target_mode="next".')

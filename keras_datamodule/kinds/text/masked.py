@@ -10,26 +10,16 @@ import polars as pl
 from keras_datamodule.engine.plan.randomness import key_of, uniform
 from keras_datamodule.features.text import texts_of
 from keras_datamodule.features.tokenizer import MASKS, Tokenizer
-from keras_datamodule.kind import (
-    Batch,
-    Examples,
-    Ids,
-    Job,
-    Overview,
-    Part,
-    Request,
-    Selection,
-    Task,
-)
+from keras_datamodule.kind import Batch, Examples, Ids, Job, Part, Request, Selection, Task
 from keras_datamodule.kind.frames import beside_ids
 from keras_datamodule.kind.request import joined
 from keras_datamodule.kinds.text import scoring
-from keras_datamodule.kinds.text.fields import TextRowState, row_ids
+from keras_datamodule.kinds.text.fields import TextRowState
+from keras_datamodule.kinds.text.parts import cell_error
 from keras_datamodule.kinds.text.reports import SequenceReport
 from keras_datamodule.kinds.text.rows import TextRowKind
 from keras_datamodule.kinds.text.tokens import encode_around, id_of
 from keras_datamodule.readers.chunk import Chunk
-from keras_datamodule.readers.spool import Spool
 
 # Of the chosen tokens, BERT masks 80% and replaces 10%. The rest stay as they are.
 _MASKED, _MASKED_OR_REPLACED = 0.8, 0.9
@@ -40,29 +30,28 @@ _FIXED_KEY = key_of("held-out masks")
 class MaskedKind(TextRowKind):
     """`MaskedLanguageModelDataModule` describes the settings."""
 
+    sequence_length: int
     mask_rate: float
     mask_token: str | int | None
 
+    report_class = SequenceReport
     view_arguments = (*TextRowKind.view_arguments, "sequence_length", "mask_rate")
-
-    @property
-    def _length(self) -> int:
-        return self.recipes["text"].max_length or 0
 
     @property
     def _slots(self) -> int:
         """The width of `mask_positions`. 0.15 * 20 is a hair above 3, hence the rounding."""
-        return max(1, math.ceil(round(self.mask_rate * self._length, 6)))
+        return max(1, math.ceil(round(self.mask_rate * self.sequence_length, 6)))
 
-    def learn_tokenizers(self, chunks: Spool, is_train: np.ndarray | None) -> dict[str, Tokenizer]:
-        tokenizer = super().learn_tokenizers(chunks, is_train)["text"]
+    def declare_tokens(self, tokenizer: Tokenizer) -> Tokenizer:
+        """Gives the tokenizer a mask token: the user's, the vocabulary's, or else a new last id."""
+        tokenizer = super().declare_tokens(tokenizer)
         if self.mask_token is not None:
             tokenizer.declare(mask=id_of("mask_token", self.mask_token, tokenizer))
         elif tokenizer.mask_id is None:
-            tokens = () if self.recipes["text"].learns else tokenizer.vocabulary
-            spelled = (tokenizer.vocabulary.index(mask) for mask in MASKS if mask in tokens)
+            tokens = () if self.input_spec.learns else tokenizer.vocabulary
+            spelled = (tokens.index(mask) for mask in MASKS if mask in tokens)
             tokenizer.declare(mask=next(spelled, len(tokenizer)))
-        return {"text": tokenizer}
+        return tokenizer
 
     def encode_tokens(self, chunk: Chunk, given: list[str], state: TextRowState, job: Job) -> None:
         if given or job.split != "predict":
@@ -92,16 +81,14 @@ class MaskedKind(TextRowKind):
             else places - texts.offsets[rows]
         )
         masks = np.bincount(rows, minlength=len(texts))
-        cut_off = np.bincount(rows, within >= self._length - field.marker_count, len(texts))
+        cut_off = np.bincount(rows, within >= self.sequence_length - field.marker_count, len(texts))
         problems = {
             f"the text has more than {self._slots} masks. Use fewer.": masks > self._slots,
             "a mask lies beyond `sequence_length`. Shorten the text.": cut_off > 0,
         }
         for problem, bad in problems.items():
             if bad.any():
-                raise Chunk(pl.DataFrame(), part.frame("places")).error(
-                    int(bad.argmax()), field.column, problem
-                )
+                raise cell_error(part, int(bad.argmax()), field.column, problem)
         mask = field.tokenizer.vocabulary[mask_id]
         return {f"texts with no {mask} to fill in": int((masks == 0).sum())}
 
@@ -116,7 +103,7 @@ class MaskedKind(TextRowKind):
 
         def draw(purpose: str) -> np.ndarray:
             """A number for each token that depends on its row and place, not on its batch."""
-            places = selection.ids[:, None] * self._length + np.arange(ids.shape[1])
+            places = selection.ids[:, None] * self.sequence_length + np.arange(ids.shape[1])
             key = _FIXED_KEY if selection.key is None else selection.key
             return uniform(key_of(key, purpose), places)
 
@@ -150,7 +137,7 @@ class MaskedKind(TextRowKind):
     def predict(self, model: Any, request: Request, state: TextRowState) -> pl.DataFrame:
         tokenizer, widths, batches = state.tokenizers["text"], request.examples.widths, []
         plain = state.for_part(request.part).unweighted()
-        widths = {self.inputs[0]: self._length, **widths}
+        widths = {self.inputs[0]: self.sequence_length, **widths}
         for scores, rows in scoring.with_ids(model, request):
             x, y, weights = self.gather(
                 request.part, plain, Selection(rows, widths), request.has_truth
@@ -169,10 +156,7 @@ class MaskedKind(TextRowKind):
         if request.has_truth:
             truth = scoring.token_texts(found.truth, tokenizer, as_pieces=True)
             columns |= {"truth": truth, "tokens": np.ones(len(truth), np.int64), "loss": found.loss}
-        return beside_ids(row_ids(request, found.rows), columns)
+        return beside_ids(scoring.row_ids(request, found.rows), columns)
 
     def tasks(self, frame: pl.DataFrame, request: Request, state: TextRowState) -> list[Task]:
         return [Task(("tokens", "classes"), metrics=("perplexity", "accuracy"))]
-
-    def report(self, overview: Overview, state: TextRowState) -> SequenceReport:  # type: ignore[override]
-        return SequenceReport(overview, state, self.recipes)

@@ -6,11 +6,12 @@ from keras_datamodule import checks
 from keras_datamodule.kind import Kind
 from keras_datamodule.kinds.text.masked import MaskedKind
 from keras_datamodule.kinds.text.row_module import (
+    NOISE_OPTIONS,
     RowModule,
     RowOptions,
-    bound_length,
     one_column,
     refuse,
+    set_sequence_length,
 )
 from keras_datamodule.kinds.text.tokens import check_token
 from keras_datamodule.module.core import Core
@@ -59,17 +60,17 @@ class MaskedLanguageModelDataModule(RowModule):
         segment_ids: bool = True,
         **options: Unpack[RowOptions],
     ) -> None:
-        refuse(options, ["word_dropout", "word_replacement", "word_shuffle"], "masks are the noise")
+        refuse(options, NOISE_OPTIONS, "masks are the noise")
         refuse(options, ["max_length"], "`sequence_length` bounds a text")
         self.sequence_length = checks.integer("sequence_length", sequence_length)
         if not checks.is_number(mask_rate) or not 0 < mask_rate <= 1:
             raise ValueError(checks.expected("mask_rate", "above 0 and at most 1", mask_rate))
         check_token("mask_token", mask_token)
         settings = held_by(self).settings
-        settings |= {"inputs": one_column("text", text), "labels": (), "has_own_labels": True}
+        settings |= {"inputs": one_column("text", text), "self_supervised": True}
         settings["has_segments"] = checks.flag("segment_ids", segment_ids)
         super().__init__(train, **options)
-        bound_length(settings, self.sequence_length)
+        set_sequence_length(settings, self.sequence_length)
         self.__kind = MaskedKind(mask_rate=float(mask_rate), mask_token=mask_token, **settings)
 
     def make_kind(self) -> Kind:

@@ -87,7 +87,7 @@ class TextModule(TableModule):
         **options: Unpack[TableModuleOptions],
     ) -> None:
         super().__init__(train, **options)
-        recipe = {
+        spec = {
             "tokenizer": tokenizer,
             "vocabulary": vocabulary,
             "vocab_size": vocab_size,
@@ -97,9 +97,9 @@ class TextModule(TableModule):
         }
         sides = held_by(self).settings.pop("sides", ("text",))  # Each has a tokenizer and length.
         if isinstance(max_length, list | tuple) and len(max_length) == len(sides):
-            recipe["max_length"] = dict(zip(sides, max_length, strict=True))
+            spec["max_length"] = dict(zip(sides, max_length, strict=True))
         held_by(self).settings |= {
-            "recipes": {side: Text(**_for_side(recipe, side, sides)) for side in sides},
+            "text_specs": {side: Text(**_for_side(spec, side, sides)) for side in sides},
             "tokens": TokenOptions(truncate, end_token, pad_token, split_special_tokens),
             "lengths": Lengths(
                 batch_tokens, bucket_width, bucket_boundaries, too_long, batch_multiple

@@ -8,6 +8,7 @@ from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged, spans
 from keras_datamodule.engine.plan.randomness import key_of, uniform
 from keras_datamodule.features.tokenizer import Tokenizer
+from keras_datamodule.kinds.text.tokens import stand_in_id
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,7 @@ class Noise:
             return uniform(key_of(key, purpose), places)
 
         replaced = draw("replace") < self.word_replacement
-        unknown_id = tokenizer.pad_id if tokenizer.unknown_id is None else tokenizer.unknown_id
-        texts.values[firsts[replaced]] = unknown_id
+        texts.values[firsts[replaced]] = stand_in_id(tokenizer)
         sizes[replaced] = 1
 
         luck = draw("drop")

@@ -1,10 +1,28 @@
 """Puts whole conversations side by side in rows of one length."""
 
 import bisect
+import itertools
 
 import numpy as np
 
 from keras_datamodule.engine.arrays import Ragged
+
+
+def pack_sources(
+    units: np.ndarray, lengths: np.ndarray, bounds: np.ndarray, room: int
+) -> tuple[Ragged, tuple[int, ...]]:
+    """Returns the units in each packed row, and how many rows each source has.
+
+    The sources of a mixture, which `bounds` delimit, never share a row, since a row is drawn by the
+    weight of its source.
+    """
+    members, sizes = [], []
+    for start, stop in itertools.pairwise(bounds):
+        rows = best_fit(lengths[start:stop], room)
+        members.append(units[start + rows.values])
+        sizes.append(rows.lengths)
+    packed = Ragged.from_lengths(np.concatenate(members), np.concatenate(sizes))
+    return packed, tuple(map(len, sizes))
 
 
 def best_fit(lengths: np.ndarray, room: int) -> Ragged:

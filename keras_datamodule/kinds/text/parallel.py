@@ -10,14 +10,14 @@ import polars as pl
 from keras_datamodule import checks
 from keras_datamodule.engine.plan.examples import as_array
 from keras_datamodule.features.text import texts_of
-from keras_datamodule.features.tokenizer import Tokenizer
-from keras_datamodule.kind import Batch, Job, Kind, Part, Request, Selection, Task
+from keras_datamodule.features.tokenizer import Markers, Tokenizer
+from keras_datamodule.kind import Batch, Job, Json, Kind, Part, Request, Selection, Task
 from keras_datamodule.kind.frames import beside_ids
-from keras_datamodule.kind.request import joined
 from keras_datamodule.kinds.text import decoding, scoring
-from keras_datamodule.kinds.text.fields import TextRowState, start_and_end
+from keras_datamodule.kinds.text.fields import TextRowState, TokenField
 from keras_datamodule.kinds.text.row_module import RowModule, RowOptions, column_names
 from keras_datamodule.kinds.text.rows import TextRowKind
+from keras_datamodule.kinds.text.tokens import start_and_end
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.held import held_by
 from keras_datamodule.readers.chunk import Chunk
@@ -69,9 +69,11 @@ class ParallelTextDataModule(RowModule):
         if target is None or {"encoder", "decoder"} & set(inputs[1:]):
             raise ValueError('Name a `target`, and no further `source` "encoder" or "decoder".')
         settings = held_by(self).settings
-        settings |= {"sides": _SIDES, "inputs": inputs, "targets": targets, "labels": ()}
+        settings |= {"sides": _SIDES, "inputs": inputs, "targets": targets}
         super().__init__(train, **options)
-        alike = len({dataclasses.replace(r, max_length=None) for r in settings["recipes"].values()})
+        alike = len(
+            {dataclasses.replace(r, max_length=None) for r in settings["text_specs"].values()}
+        )
         is_shared = alike == 1 if shared_vocabulary is None else shared_vocabulary
         if checks.flag("shared_vocabulary", is_shared) and alike > 1:
             raise ValueError(
@@ -119,11 +121,19 @@ class ParallelKind(TextRowKind):
 
     is_shared: bool
 
-    first_prefix, generates = "encoder_", True
+    first_prefix = "encoder_"
 
     def vocabularies(self) -> Mapping[str, Sequence[str]]:
         separate = {"source": self.inputs, "target": self.targets}
         return super().vocabularies() if self.is_shared else separate
+
+    def restore(self, learnt: Json) -> TextRowState:
+        tokenizers = self.restore_tokenizers(learnt)
+        inputs, tokenizer = self.input_fields(tokenizers), tokenizers["target"]
+        markers = Markers(after=(start_and_end(tokenizer)[1],))
+        max_length, keeps_end = self.text_specs["target"].max_length, self.tokens.keeps_end
+        target = TokenField(self.targets[0], "decoder_", tokenizer, markers, max_length, keeps_end)
+        return TextRowState(learnt, tokenizers, inputs, [target])
 
     def encode_tokens(self, chunk: Chunk, given: list[str], state: TextRowState, job: Job) -> None:
         super().encode_tokens(chunk, given, state, job)
@@ -161,14 +171,8 @@ class ParallelKind(TextRowKind):
             else:  # The source had only ids.
                 columns["truth"] = target.tokenizer.decode(list(part[target.stored].take(rows)))
         if wants_loss:
-            size, batches = len(target.tokenizer), scoring.with_batches(model, request)
-            columns |= joined(
-                [
-                    scoring.totals(
-                        scoring.score_tokens(scores, y, x["decoder_padding_mask"], size), len(y)
-                    )
-                    for scores, (x, y, _) in batches
-                ]
+            columns |= scoring.loss_columns(
+                model, request, len(target.tokenizer), lambda batch: batch.x["decoder_padding_mask"]
             )
         return beside_ids(request.ids(), columns)
 

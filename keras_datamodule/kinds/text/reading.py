@@ -4,14 +4,14 @@ import dataclasses
 import os
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from keras_datamodule.errors import DataError, NoSuchColumnError, quote
 from keras_datamodule.kind import Job
-from keras_datamodule.ledger import Ledger
+from keras_datamodule.kind.rows.kind import Screen
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.access import file_size, read_head, unpacked_name
 from keras_datamodule.readers.files.sources import LineFiles, Source
@@ -68,7 +68,7 @@ def read_texts(job: Job, rule: LineRule, **wanted: Any) -> Table:
     return table
 
 
-def screened(chunks: Spool, screens: Sequence[Callable[[Chunk, Ledger], Chunk]], job: Job) -> Spool:
+def screened(chunks: Spool, screens: Sequence[Screen], job: Job) -> Spool:
     """The rows that pass every screen."""
 
     def passed(chunk: Chunk) -> Chunk:

@@ -15,6 +15,7 @@ from keras_datamodule.kind.pictures import Figure
 from keras_datamodule.kinds.text import pictures
 from keras_datamodule.kinds.text.admission import lengths_of
 from keras_datamodule.kinds.text.fields import TextRowState
+from keras_datamodule.kinds.text.parts import units_of
 
 _SAMPLE_VALUES = 1 << 20
 _MANY_UNKNOWN = 0.05
@@ -22,16 +23,16 @@ _MANY_UNKNOWN = 0.05
 
 @dataclass(frozen=True)
 class TextReport(Report):
-    """The report of a `TextKind` that has these recipes."""
+    """The report of a `TextKind` that has these text_specs."""
 
-    recipes: Mapping[str, Text]
+    text_specs: Mapping[str, Text]
 
     def details(self) -> dict[str, Any]:
         tokenizers = self.state.tokenizers
         is_shared = len(set(map(id, tokenizers.values()))) == 1
         details: dict[str, Any] = {}
         for side, tokenizer in tokenizers.items():
-            name = "none" if isinstance(tokenizer, IdTokenizer) else self.recipes[side].tokenizer
+            name = "none" if isinstance(tokenizer, IdTokenizer) else self.text_specs[side].tokenizer
             summary = f"{name}, {tokenizer.vocab_size:,} ids"
             details["tokenizer" if is_shared else f"{side} tokenizer"] = summary
         shares = {split: f"{self._unknown_share(split):.1%}" for split in self.overview.examples}
@@ -184,7 +185,7 @@ class StreamReport(TextReport):
     def _unit_lengths(self, split: str) -> np.ndarray:
         part = self.overview.parts[split]
         lengths = part["texts"].lengths if "texts" in part else part["run_lengths"]
-        return pick(lengths, part.get(f"units of {split}", range(len(lengths))))
+        return pick(lengths, units_of(part, split))
 
 
 def _id_keys(x: Mapping[str, Any]) -> dict[str, str]:

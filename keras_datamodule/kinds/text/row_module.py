@@ -14,6 +14,7 @@ from keras_datamodule.module.core import Core
 from keras_datamodule.module.held import held_by
 from keras_datamodule.readers.files.sources import Mixture, is_path
 
+NOISE_OPTIONS = ("word_dropout", "word_replacement", "word_shuffle")
 _WEIGHT = "weight"
 
 
@@ -77,10 +78,11 @@ class RowModule(TextModule):
     ) -> None:
         super().__init__(train, **options)
         settings = held_by(self).settings  # The subclass has put its columns there.
-        given, labels = check_specs("features", features), settings.pop("labels")
+        given, labels = check_specs("features", features), settings.pop("labels", ())
         weight, ids = checks.column("weight", weight), checks.names("id", id)
         targets = (*labels, *settings.get("targets", ()))
-        has_labels = settings.pop("has_own_labels", bool(targets))
+        # Masked and chat models take their labels from the text, so they too can have weights.
+        has_labels = settings.pop("self_supervised", bool(targets))
         if has_labels and _WEIGHT not in {*settings["inputs"], *targets, *ids, *given}:
             weight = weight or (_WEIGHT if _has_weight_file(train) else None)
         if weight and not has_labels:
@@ -121,12 +123,15 @@ def refuse(options: Mapping[str, Any], names: Sequence[str], reason: str) -> Non
             raise ValueError(f"Leave out `{name}`: {reason}.")
 
 
-def bound_length(settings: dict[str, Any], length: int) -> None:
-    """Makes `sequence_length` bound a text, and the width of all batches that aren't bucketed."""
-    settings["recipes"] = {
-        "text": dataclasses.replace(settings["recipes"]["text"], max_length=length)
-    }
-    (lengths := settings["lengths"]).rows_for(length, "sequence_length")
+def set_sequence_length(settings: dict[str, Any], length: int) -> None:
+    """Adds `sequence_length` to a kind's settings, as the `max_length` of its text.
+
+    Every batch is that wide, unless buckets or `batch_tokens` were asked for.
+    """
+    lengths, spec = settings["lengths"], settings["text_specs"]["text"]
+    lengths.rows_for(length, "sequence_length")  # Refuses a budget that holds no row.
+    settings["sequence_length"] = length
+    settings["text_specs"] = {"text": dataclasses.replace(spec, max_length=length)}
     settings["pads_to_max_length"] |= not (lengths.sets_buckets or lengths.batch_tokens)
 
 

@@ -21,7 +21,7 @@ from keras_datamodule.features.tokenizer import Markers, Tokenizer
 from keras_datamodule.kind import Batch, Examples, Ids, Job, Json, Overview, Part, Selection
 from keras_datamodule.kind.graph import ServingGraph
 from keras_datamodule.kind.request import Extras
-from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Wanted
+from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Screen, Wanted
 from keras_datamodule.kind.rows.roles import Roles
 from keras_datamodule.kinds.text.admission import admit
 from keras_datamodule.kinds.text.fields import (
@@ -29,7 +29,6 @@ from keras_datamodule.kinds.text.fields import (
     PairField,
     TextRowState,
     TokenField,
-    start_and_end,
     stored_name,
 )
 from keras_datamodule.kinds.text.graph import text_graph
@@ -42,8 +41,8 @@ from keras_datamodule.kinds.text.reading import (
     screened,
     suffix_of,
 )
-from keras_datamodule.kinds.text.reports import TextRowReport
-from keras_datamodule.kinds.text.tokens import encode_texts
+from keras_datamodule.kinds.text.reports import TextReport, TextRowReport
+from keras_datamodule.kinds.text.tokens import bare_ids, encode_texts, start_and_end
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tables import Table
@@ -59,7 +58,6 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         pair: The column that is joined to the first input, if there is one.
         has_segments: Whether the first input has `segment_ids`.
         first_prefix: Starts the keys of the first input. The others' start with their column.
-        generates: Whether a decoder produces the target.
     """
 
     roles: Roles
@@ -72,7 +70,7 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
     noise: Noise
 
     first_prefix: ClassVar[str] = ""
-    generates: ClassVar[bool] = False
+    report_class: ClassVar[type[TextReport]] = TextRowReport
     view_arguments = (
         *TextKind.view_arguments,
         *("add_markers", "pad_to_max_length", "word_dropout", "word_replacement", "word_shuffle"),
@@ -85,7 +83,7 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         names = [*self.texts("train"), *roles.labels, *roles.weight, *features]
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"The column {quote(repeated)} is given two roles. Give it one.")
-        limits = [recipe.max_length or 0 for recipe in self.recipes.values()]
+        limits = [spec.max_length or 0 for spec in self.text_specs.values()]
         if self.pads_to_max_length:
             if not all(limits) or self.lengths.sets_buckets:
                 raise ValueError(
@@ -101,7 +99,7 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
 
     def side_of(self, column: str) -> str:
         """The side whose tokenizer a column takes."""
-        return list(self.recipes)[-1 if column in self.targets else 0]
+        return list(self.text_specs)[-1 if column in self.targets else 0]
 
     def line_rule(self, split: str, state: TextRowState | None) -> LineRule:
         specs = self.roles.features if split == "predict" else self.roles.wanted
@@ -138,9 +136,13 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         suffixes = pooling.pooled(lambda: own, lambda pieces: sorted(set().union(*pieces)))
         form = {"column_types": types, "table_suffixes": suffixes}
         _warn_of_tags(chunks, self.inputs[0], self.roles.labels if state is None else ())
-        given = self.given_ids(chunks, job.split, state)
-        screens = [self.id_screen(column, self.side_of(column), state) for column in given]
-        return LoadedRows(screened(chunks, screens, job), table.types, form)
+        chunks = screened(chunks, self.text_screens(chunks, job.split, state), job)
+        return LoadedRows(chunks, table.types, form)
+
+    def text_screens(self, chunks: Spool, split: str, state: Any) -> list[Screen]:
+        """The checks that each row's texts must pass before anything is learnt from them."""
+        given = self.given_ids(chunks, split, state)
+        return [self.id_screen(column, self.side_of(column), state) for column in given]
 
     def table(self, job: Job, rule: LineRule, wanted: Mapping[str, Any]) -> Table:
         """Reads the wanted columns of the sources."""
@@ -165,56 +167,42 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
 
     def vocabularies(self) -> Mapping[str, Sequence[str]]:
         """The columns that each side's tokenizer is learnt from."""
-        return {next(iter(self.recipes)): self.texts("train")}
+        return {self.input_side: self.texts("train")}
 
     def learn(self, loaded: LoadedRows, is_train: np.ndarray | None) -> Json:
-        tokenizers = self.learn_tokenizers(loaded.chunks, is_train)
-        return self.learn_features(loaded, is_train) | self.saved_tokenizers(tokenizers)
+        of_text = self.learn_text(loaded.chunks, is_train)
+        return super().learn(loaded, is_train) | of_text
 
-    def learn_features(self, loaded: LoadedRows, is_train: np.ndarray | None) -> Json:
-        """What is learnt beside the tokenizers."""
-        return super().learn(loaded, is_train)
-
-    def learn_tokenizers(self, chunks: Spool, is_train: np.ndarray | None) -> dict[str, Tokenizer]:
-        """The tokenizer of each side that has its own."""
+    def learn_text(self, chunks: Spool, is_train: np.ndarray | None) -> Json:
+        """What is learnt beside the other features: the tokenizer of each side."""
 
         def texts(columns: Sequence[str]) -> Iterator[pl.Series]:
-            own = chunks.select(columns, is_train)
-            return (texts_of(chunk, column) for chunk in own for column in columns)
+            train = chunks.select(columns, is_train)
+            return (texts_of(chunk, column) for chunk in train for column in columns)
 
-        return {
+        tokenizers = {
             side: self.make_tokenizer(side, chunks, columns, texts(columns))
             for side, columns in self.vocabularies().items()
         }
+        return self.saved_tokenizers(tokenizers)
 
     def restore(self, learnt: Json) -> TextRowState:
         tokenizers = self.restore_tokenizers(learnt)
-        first, last = next(iter(self.recipes)), list(self.recipes)[-1]
-        markers = tokenizers[first].markers
+        return TextRowState(learnt, tokenizers, self.input_fields(tokenizers))
+
+    def input_fields(self, tokenizers: Mapping[str, Tokenizer]) -> list[TokenField]:
+        """How each of `inputs` goes into `x`."""
+        tokenizer = tokenizers[self.input_side]
+        markers = tokenizer.markers
         if self.add_markers and not markers.size:
-            start, end = start_and_end(tokenizers[first])
+            start, end = start_and_end(tokenizer)
             markers = Markers((start,), (end,))
-
-        def field(column: str, prefix: str, side: str, markers: Markers) -> TokenField:
-            most, keeps_end = self.recipes[side].max_length, self.tokens.keeps_end
-            has_segments = self.has_segments and column == self.inputs[0]
-            return TokenField(
-                column, prefix, tokenizers[side], markers, most, keeps_end, has_segments
-            )
-
-        prefixes = [self.first_prefix, *(f"{column}_" for column in self.inputs[1:])]
-        inputs = [
-            field(*named, first, markers) for named in zip(self.inputs, prefixes, strict=True)
-        ]
+        shared = tokenizer, markers, self.input_spec.max_length, self.tokens.keeps_end
+        first = TokenField(self.inputs[0], self.first_prefix, *shared, self.has_segments)
         if self.pair:
-            joint = tokenizers[first].pair_markers(markers)
-            inputs[0] = PairField(**vars(inputs[0]), second=self.pair[0], joint=joint)
-        targets = [
-            field(column, "decoder_", last, Markers(after=start_and_end(tokenizers[last])[1:]))
-            for column in self.targets
-            if self.generates
-        ]
-        return TextRowState(learnt, tokenizers, inputs, targets)
+            joint = tokenizer.pair_markers(markers)
+            first = PairField(**vars(first), second=self.pair[0], joint=joint)
+        return [first, *(TokenField(name, f"{name}_", *shared) for name in self.inputs[1:])]
 
     def encode(self, loaded: LoadedRows, state: TextRowState, job: Job) -> Json | None:
         given = self.given_ids(loaded.chunks, job.split, state)
@@ -228,9 +216,11 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
     def encode_tokens(self, chunk: Chunk, given: list[str], state: TextRowState, job: Job) -> None:
         """Stores the ids of a chunk's texts. The columns in `given` are ids already."""
         for column in self.texts(job.split):
-            tokenizer, ledger = state.tokenizers[self.side_of(column)], job.reading.ledger
-            is_target = column in self.targets
-            ids = encode_texts(chunk, column, tokenizer, ledger, column in given, is_target)
+            tokenizer = state.tokenizers[self.side_of(column)]
+            if column in given:
+                ids = bare_ids(chunk, column, tokenizer, adds_end=column in self.targets)
+            else:
+                ids = encode_texts(chunk, column, tokenizer, job.reading.ledger)
             job.part.append({stored_name(column): ids})
 
     def examples(self, part: Part, state: TextRowState, split: str, units: Ids) -> Examples:
@@ -298,8 +288,8 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
             return super().graph(model, state, extras)
         return text_graph(model, state, extras, self.pads_to_max_length)
 
-    def report(self, overview: Overview, state: TextRowState) -> TextRowReport:
-        return TextRowReport(overview, state, self.recipes)
+    def report(self, overview: Overview, state: TextRowState) -> TextReport:
+        return self.report_class(overview, state, self.text_specs)
 
 
 def _warn_of_tags(chunks: Spool, text: str, labels: Sequence[str]) -> None:

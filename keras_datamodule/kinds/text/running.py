@@ -14,8 +14,7 @@ from keras_datamodule.errors import DataError
 from keras_datamodule.features import words
 from keras_datamodule.features.text import texts_of
 from keras_datamodule.features.tokenizer import Markers, Tokenizer, in_parts
-from keras_datamodule.kinds.text.fields import start_and_end
-from keras_datamodule.kinds.text.tokens import count_controls
+from keras_datamodule.kinds.text.tokens import count_controls, start_and_end
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.spool import Spool
 

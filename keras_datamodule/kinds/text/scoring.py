@@ -1,6 +1,7 @@
 """How well a model predicts the true tokens of held-out text, for `perplexity`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 from keras_datamodule.engine.plan.examples import as_array
 from keras_datamodule.features.tokenizer import Tokenizer
 from keras_datamodule.kind import Batch, Request, Selection, Task
-from keras_datamodule.kind.request import count_rows
+from keras_datamodule.kind.request import count_rows, joined
 
 GENERATED = Task(("texts", "tokens"), metrics=("bleu", "chrf", "perplexity"))
 
@@ -84,6 +85,22 @@ def totals(scored: TokenScores, rows: int) -> dict[str, np.ndarray]:
         "tokens": np.bincount(scored.rows, minlength=rows),
         "loss": np.bincount(scored.rows, scored.loss, rows).astype(np.float64),
     }
+
+
+def loss_columns(
+    model: Any, request: Request, classes: int, is_target: Callable[[Batch], np.ndarray]
+) -> dict[str, np.ndarray]:
+    """The `totals` of all examples. `is_target` gives the places of a batch's `y` that count."""
+    found = []
+    for scores, batch in with_batches(model, request):
+        scored = score_tokens(scores, batch.y, is_target(batch), classes)
+        found.append(totals(scored, len(batch.y)))
+    return joined(found)
+
+
+def row_ids(request: Request, rows: np.ndarray) -> pl.DataFrame:
+    """The ids of these rows of the source, for a frame that has several lines for each."""
+    return replace(request, examples=replace(request.examples, ids=rows)).ids()
 
 
 def token_columns(

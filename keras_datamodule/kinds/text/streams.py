@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from keras_datamodule.engine.arrays import Batch, Ragged, offsets_of
-from keras_datamodule.engine.plan.examples import Examples, Ids, Selection, as_array, pick
+from keras_datamodule.engine.arrays import Batch, offsets_of
+from keras_datamodule.engine.plan.examples import Examples, Ids, as_array, pick
 from keras_datamodule.engine.plan.split import TRAIN, HoldOut
 from keras_datamodule.engine.store import pooling
 from keras_datamodule.engine.store.columns import Part
 from keras_datamodule.errors import DataError
-from keras_datamodule.features.text import Text, texts_of
+from keras_datamodule.features.text import texts_of
 from keras_datamodule.features.tokenizer import Markers, Tokenizer
 from keras_datamodule.features.words import RULES
 from keras_datamodule.kind import Job, Json, Overview, Request, Task
 from keras_datamodule.kind.frames import beside_ids
 from keras_datamodule.kind.request import joined
 from keras_datamodule.kinds.text import decoding, scoring
-from keras_datamodule.kinds.text.fields import start_and_end, units_of
 from keras_datamodule.kinds.text.kind import TAKES_IDS, TextKind
+from keras_datamodule.kinds.text.parts import source_bounds, units_of
 from keras_datamodule.kinds.text.reading import (
     LineRule,
     is_id_array,
@@ -32,7 +32,7 @@ from keras_datamodule.kinds.text.reading import (
 )
 from keras_datamodule.kinds.text.reports import StreamReport
 from keras_datamodule.kinds.text.running import RunningIds, RunningText, stream_ids
-from keras_datamodule.kinds.text.tokens import encode_texts
+from keras_datamodule.kinds.text.tokens import bare_ids, encode_texts, start_and_end
 from keras_datamodule.kinds.text.windows import PackedDocuments, TokenStream, TokenWindows, prompts
 from keras_datamodule.readers.files.lines import ends_its_last_line
 from keras_datamodule.readers.files.sources import Source
@@ -77,14 +77,6 @@ class StreamKind(TextKind):
     def _column(self) -> str:
         return self.text or "text"
 
-    @property
-    def _recipe(self) -> Text:
-        return self.recipes["text"]
-
-    @property
-    def _rows(self) -> int | None:
-        return self.lengths.rows_for(self.sequence_length, "sequence_length")
-
     def line_rule(self, split: str, state: StreamState | None) -> LineRule:
         return LineRule(self._column, None if self.text and split != "predict" else ())
 
@@ -102,7 +94,9 @@ class StreamKind(TextKind):
         if self.pack or job.split == "predict":
             job.count_units(chunks.sources() if chunks.rows else np.zeros(0, int))
             return chunks
-        cut_by = str(self._recipe.tokenizer) if self._recipe.tokenizer in RULES else "whitespace"
+        cut_by = (
+            str(self.input_spec.tokenizer) if self.input_spec.tokenizer in RULES else "whitespace"
+        )
         ended = [self._ends_its_last_line(source, job, rule) for source in job.sources]
         running = (RunningIds if are_ids else RunningText)(chunks, column, ended, cut_by, job.sizes)
         job.part.info["units"] = [len(running.splits) // sources] * sources
@@ -144,10 +138,11 @@ class StreamKind(TextKind):
 
     def learn(self, loaded: Any, is_train: np.ndarray | None) -> Json:
         if isinstance(loaded, RunningText):
+            chunks = loaded.chunks
             texts = (lines for run, lines in loaded if loaded.splits[run] == TRAIN)
         else:
-            texts = (texts_of(chunk, self._column) for chunk in loaded.select(keep=is_train))
-        chunks = loaded.chunks if isinstance(loaded, RunningText) else loaded
+            chunks = loaded
+            texts = (texts_of(chunk, self._column) for chunk in chunks.select(keep=is_train))
         tokenizer = self.make_tokenizer("text", chunks, [self._column], texts, not self.pack)
         return self.saved_tokenizers({"text": tokenizer})
 
@@ -159,28 +154,36 @@ class StreamKind(TextKind):
         if isinstance(loaded, RunningText):
             lengths = np.zeros(len(loaded.splits), np.int64)
             for run, lines in loaded:
-                ids = stream_ids(tokenizer, lines, not self._recipe.learns, ledger)
+                ids = stream_ids(tokenizer, lines, not self.input_spec.learns, ledger)
                 job.part.append({"stream": ids})
                 lengths[run] += len(ids)
             job.part.append({"run_lengths": lengths})
             return
-        opens = self.pack and job.split == "predict"
-        markers = Markers(before=start_and_end(tokenizer)[:1] if opens else ())
+        # Packing adds the start token as it gathers, so only prompts are stored with it.
+        is_prompt = job.split == "predict"
+        markers = Markers(before=start_and_end(tokenizer)[:1] if self.pack and is_prompt else ())
         are_ids = bool(self.id_columns(loaded, [self._column], state))
         for chunk in loaded:
-            adds_end = job.split != "predict"
-            texts = encode_texts(chunk, self._column, tokenizer, ledger, are_ids, adds_end)
+            if are_ids:
+                texts = bare_ids(chunk, self._column, tokenizer, adds_end=not is_prompt)
+            else:
+                texts = encode_texts(chunk, self._column, tokenizer, ledger)
             job.part.append({"texts": markers.around(texts)})
 
     def examples(self, part: Part, state: StreamState, split: str, units: Ids) -> Examples:
+        tokenizer, length = state.tokenizers["text"], self.sequence_length
+        # Windows have no free axis, so the plan counts `batch_tokens` in rows.
+        batch_rows = self.lengths.rows_for(length, "sequence_length")
         if split == "predict":
-            return self._prompts(part["texts"], units, state.tokenizers["text"].pad_id)
+            pad_id = tokenizer.pad_id
+            examples = prompts(part["texts"], units, length, length, pad_id, self.has_segments)
+            return replace(examples, batch_tokens=batch_rows)
         cut = self._packed if self.pack else self._running
-        windows, stream, notes = cut(part, split, units, state.tokenizers["text"])
+        windows, stream, notes = cut(part, split, units, tokenizer)
         return Examples(
             range(len(windows)),
             lambda selection: stream.gather(*windows.places(selection.ids)),
-            batch_tokens=self._rows,  # With no free axis, the plan's budget is one of rows.
+            batch_tokens=batch_rows,
             multiple=self.lengths.batch_multiple,
             sources=tuple(windows.counts.tolist()) if split == "train" else None,
             token_weights=self.target_mode == "sequence",
@@ -193,7 +196,7 @@ class StreamKind(TextKind):
         # Each piece of a source has runs of its own. Those of one split follow each other.
         shift, all_lengths = 1 + self.lead, part["run_lengths"]
         own, starts = pick(all_lengths, runs), pick(offsets_of(all_lengths), runs)
-        bounds = np.searchsorted(as_array(runs), offsets_of(np.array(part.info["units"])))
+        bounds = source_bounds(part, as_array(runs))
         lengths = np.diff(offsets_of(own)[bounds])
         pairs = itertools.pairwise(bounds)
         firsts = np.array([starts[a + np.argmax(own[a:b] > 0)] for a, b in pairs])
@@ -214,7 +217,7 @@ class StreamKind(TextKind):
     ) -> tuple[TokenWindows, PackedDocuments, Notes]:
         texts, rows, notes = part["texts"], as_array(units), {}
         lengths = texts.offsets[rows + 1] - texts.offsets[rows]
-        most = (self._recipe.max_length or np.inf) - 1  # The end token takes a place.
+        most = (self.input_spec.max_length or np.inf) - 1  # The end token takes a place.
         if split == "train":
             dropped = (lengths > most) & (self.lengths.too_long == "drop")
             notes["empty documents dropped"] = int((lengths == 0).sum())
@@ -227,18 +230,9 @@ class StreamKind(TextKind):
         starts = texts.offsets[rows + 1] - lengths if self.tokens.keeps_end else texts.offsets[rows]
         documents = PackedDocuments(texts.values, starts, lengths, special, self.has_segments)
         # Each source of a mixture is packed by itself, so that its windows can be weighed.
-        bounds = documents.offsets[np.searchsorted(rows, offsets_of(np.array(part.info["units"])))]
+        bounds = documents.offsets[source_bounds(part, rows)]
         length = self.sequence_length
         return TokenWindows(bounds[:-1], np.diff(bounds), length, length), documents, notes
-
-    def _prompts(self, texts: Ragged, rows: Ids, pad_id: int) -> Examples:
-        length = self.sequence_length
-
-        def gather(selection: Selection) -> Batch:
-            return prompts(texts, selection.ids, length, pad_id, self.has_segments)
-
-        notes = {"prompts cut to their last tokens": int((texts.lengths > length).sum())}
-        return Examples(rows, gather, batch_tokens=self._rows, notes=notes)
 
     def held_out(self, part: Part, state: StreamState, split: str, examples: Examples) -> Examples:
         """Windows in which every token is a target once, whatever the stride of training."""
@@ -277,4 +271,4 @@ class StreamKind(TextKind):
         return [Task(("tokens", "classes") if self.target_mode == "next" else ("tokens",))]
 
     def report(self, overview: Overview, state: StreamState) -> StreamReport:
-        return StreamReport(overview, state, self.recipes)
+        return StreamReport(overview, state, self.text_specs)

@@ -16,7 +16,8 @@ from keras_datamodule.engine.arrays import Ragged, spans
 from keras_datamodule.engine.plan.examples import as_array, sizes_by_source
 from keras_datamodule.errors import DataError
 from keras_datamodule.features.predictions import class_probabilities, likeliest
-from keras_datamodule.features.token_ids import ids_of, without_trailing
+from keras_datamodule.features.token_ids import ids_from, ids_of, without_trailing
+from keras_datamodule.features.tokenizer import flat
 from keras_datamodule.kind import (
     Batch,
     Examples,
@@ -30,13 +31,13 @@ from keras_datamodule.kind import (
     Task,
 )
 from keras_datamodule.kind.frames import beside_ids
-from keras_datamodule.kind.rows.kind import LoadedRows, Wanted
+from keras_datamodule.kind.rows.kind import LoadedRows, Screen
 from keras_datamodule.kinds.text import scoring, tags
-from keras_datamodule.kinds.text.fields import TextRowState, TokenField, row_ids
-from keras_datamodule.kinds.text.reading import LineRule, screened
+from keras_datamodule.kinds.text.fields import TextRowState, TokenField
+from keras_datamodule.kinds.text.reading import LineRule
 from keras_datamodule.kinds.text.reports import SequenceReport
 from keras_datamodule.kinds.text.rows import TextRowKind
-from keras_datamodule.kinds.text.tokens import count_controls
+from keras_datamodule.kinds.text.tokens import count_controls, stand_in_id
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.conll import read_conll
 from keras_datamodule.readers.files.sources import Source
@@ -88,6 +89,15 @@ class WordRuns:
         return words, runs, self.pieces.offsets[words] - self.pieces.offsets[firsts][runs]
 
 
+class TaggingState(TextRowState):
+    """Adds the classes."""
+
+    def __init__(self, learnt: Json, tokenizers: Any, inputs: Sequence[TokenField]) -> None:
+        super().__init__(learnt, tokenizers, inputs)
+        self.class_names = learnt["tags"]["class_names"]
+        self.num_classes = learnt["tags"]["num_classes"]
+
+
 @dataclass(frozen=True, kw_only=True)
 class TaggingKind(TextRowKind):
     """The one input is the words, and the one target the tags. See `TaggingDataModule`."""
@@ -123,15 +133,15 @@ class TaggingKind(TextRowKind):
     def given_ids(self, chunks: Spool, split: str, state: TextRowState | None) -> list[str]:
         return self.id_columns(chunks, self.inputs, state)
 
-    def read(self, job: Job, specs: Wanted, state: Any) -> LoadedRows:
-        rows = super().read(job, specs, state)
-        if job.split == "predict":
-            return rows
+    def text_screens(self, chunks: Spool, split: str, state: Any) -> list[Screen]:
+        screens = super().text_screens(chunks, split, state)
+        if split == "predict":
+            return screens
         names, count = self.given_names or None, len(self.given_names) or tags.MOST_TAGS
         if state is not None:
             names, count = state.class_names or (), state.num_classes
         screen = functools.partial(tags.screen_tags, self.inputs[0], self.targets[0], names, count)
-        return replace(rows, chunks=screened(rows.chunks, [screen], job))
+        return [*screens, screen]
 
     def vocabularies(self) -> Mapping[str, Sequence[str]]:
         return {"text": self.inputs}
@@ -139,20 +149,19 @@ class TaggingKind(TextRowKind):
     def learn(self, loaded: LoadedRows, is_train: np.ndarray | None) -> Json:
         # A hold-out can take every sentence that has some tag, which needs an id all the same.
         columns = (tags.lists_of(c, self.targets[0]) for c in loaded.chunks.select(self.targets))
-        return super().learn(loaded, is_train) | {
-            "tags": tags.learn_tags(columns, self.given_names)
-        }
+        learnt = super().learn(loaded, is_train)
+        return learnt | {"tags": tags.learn_tags(columns, self.given_names)}
 
-    def restore(self, learnt: Json) -> "TaggingState":
-        state = super().restore(learnt)
-        return TaggingState(learnt, state.tokenizers, state.inputs)
+    def restore(self, learnt: Json) -> TaggingState:
+        tokenizers = self.restore_tokenizers(learnt)
+        return TaggingState(learnt, tokenizers, self.input_fields(tokenizers))
 
     def encode_tokens(self, chunk: Chunk, given: list[str], state: Any, job: Job) -> None:
         tokenizer, ledger = state.tokenizers["text"], job.reading.ledger
         lists = tags.lists_of(chunk, self.inputs[0])
         if given and tokenizer.has_pad:
             lists = tags.heads(lists, without_trailing(ids_of(lists), tokenizer.pad_id).lengths)
-        words = tags.flat(lists).cast(pl.String).fill_null("")
+        words = flat(lists).cast(pl.String).fill_null("")
         if given:  # Each id is a word.
             pieces = Ragged(ids_of(lists).values, np.arange(len(words) + 1))
         else:
@@ -160,8 +169,7 @@ class TaggingKind(TextRowKind):
             count_controls(pieces.values, tokenizer, ledger)
         if (is_lost := pieces.lengths == 0).any():  # BERT drops invisible characters, for one.
             ledger.count("words with no piece, given the unknown token", is_lost.sum())
-            unknown = tokenizer.pad_id if tokenizer.unknown_id is None else tokenizer.unknown_id
-            values = np.insert(pieces.values, pieces.offsets[:-1][is_lost], unknown)
+            values = np.insert(pieces.values, pieces.offsets[:-1][is_lost], stand_in_id(tokenizer))
             pieces = Ragged.from_lengths(values, pieces.lengths + is_lost)
         if job.split == "predict":
             ids = Ragged.from_lengths(np.zeros(len(words), np.int32), lists.list.len().to_numpy())
@@ -190,17 +198,16 @@ class TaggingKind(TextRowKind):
 
         def gather(selection: Selection) -> Batch:
             firsts, width = selection.ids, selection.widths[field.column]
-            rows, lengths = runs.sentences(firsts), runs.lengths(firsts)
-            values = runs.pieces.values[spans(runs.pieces.offsets[firsts], lengths)]
-            x = field.gather([Ragged.from_lengths(values, lengths)], np.arange(len(rows)), width)
+            rows = runs.sentences(firsts)
+            texts = ids_from(runs.pieces, runs.pieces.offsets[firsts], runs.lengths(firsts))
+            x = field.gather([texts], np.arange(len(rows)), width)
             x |= state.x.gather(part, rows, selection.widths) if state.x.specs else {}
             if not labelled:
                 return Batch(x)
             words, owners, places = runs.words(firsts)
+            places = np.minimum(places + len(field.markers.before), width - 1)
             y = np.full((len(rows), width), -1, np.int32)
-            y[owners, np.minimum(places + len(field.markers.before), width - 1)] = runs.tags.values[
-                words
-            ]
+            y[owners, places] = runs.tags.values[words]
             return Batch(x, y.clip(0), state.token_weights(y >= 0, part, rows))
 
         lengths = {field.column: np.minimum(pieces, runs.room) + field.marker_count}
@@ -237,7 +244,7 @@ class TaggingKind(TextRowKind):
         if request.extras.probabilities:
             by_class = zip(names, class_probabilities(None, scores).values(), strict=False)
             columns |= {f"probability_{name}": column for name, column in by_class}
-        return beside_ids(row_ids(request, sentences), columns)
+        return beside_ids(scoring.row_ids(request, sentences), columns)
 
     def tasks(self, frame: pl.DataFrame, request: Request, state: Any) -> list[Task]:
         if state.class_names is None:  # Ids don't tell where an entity begins.
@@ -247,16 +254,6 @@ class TaggingKind(TextRowKind):
     def class_names(self, state: Any) -> Mapping[str | None, Sequence[str]]:
         return {None: state.class_names} if state.class_names else {}
 
-    def report(self, overview: Overview, state: Any) -> SequenceReport:  # type: ignore[override]
+    def report(self, overview: Overview, state: Any) -> SequenceReport:
         names = state.class_names or list(map(str, range(state.num_classes)))
-        return SequenceReport(overview, state, self.recipes, names)
-
-
-class TaggingState(TextRowState):
-    """Adds the classes."""
-
-    def __init__(self, learnt: Json, tokenizers: Any, inputs: Sequence[TokenField]) -> None:
-        super().__init__(learnt, tokenizers, inputs, ())
-        self.class_names, self.num_classes = (
-            learnt["tags"][k] for k in ("class_names", "num_classes")
-        )
+        return SequenceReport(overview, state, self.text_specs, names)

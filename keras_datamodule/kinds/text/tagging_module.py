@@ -5,7 +5,13 @@ from typing import Any, Unpack
 
 from keras_datamodule import checks
 from keras_datamodule.kind import Kind
-from keras_datamodule.kinds.text.row_module import RowModule, RowOptions, one_column, refuse
+from keras_datamodule.kinds.text.row_module import (
+    NOISE_OPTIONS,
+    RowModule,
+    RowOptions,
+    one_column,
+    refuse,
+)
 from keras_datamodule.kinds.text.tagging import TaggingKind
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.held import held_by
@@ -44,8 +50,7 @@ class TaggingDataModule(RowModule):
         segment_ids: bool = False,
         **options: Unpack[RowOptions],
     ) -> None:
-        noise = "word_dropout", "word_replacement", "word_shuffle"
-        refuse(options, noise, "every word keeps its place beside its tag")
+        refuse(options, NOISE_OPTIONS, "every word keeps its place beside its tag")
         if options.get("too_long") == "drop":
             raise ValueError("Leave out `too_long`: a long sentence goes on in another example.")
         names = checks.names("class_names", class_names)
@@ -53,7 +58,7 @@ class TaggingDataModule(RowModule):
             raise ValueError(checks.expected("class_names", "distinct tags", class_names))
         settings = held_by(self).settings
         settings |= {"inputs": one_column("tokens", tokens), "targets": one_column("tags", tags)}
-        settings |= {"labels": (), "has_segments": checks.flag("segment_ids", segment_ids)}
+        settings["has_segments"] = checks.flag("segment_ids", segment_ids)
         super().__init__(train, **options)
         self.__kind = TaggingKind(given_names=names, **settings)
 

@@ -11,6 +11,7 @@ from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import quote, suggest
 from keras_datamodule.features.text import refuse_other_types
 from keras_datamodule.features.token_ids import as_lists, holds_ids, ids_of
+from keras_datamodule.features.tokenizer import flat
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 
@@ -24,11 +25,6 @@ def lists_of(chunk: Chunk, name: str) -> pl.Series:
     if not column.dtype.is_nested():
         return column.cast(pl.String).fill_null("").str.extract_all(r"\S+")
     return as_lists(column, pl.Int64 if holds_ids(column.dtype) else pl.String)
-
-
-def flat(lists: pl.Series) -> pl.Series:
-    """[[a, b], [], [c]] -> [a, b, c]."""
-    return lists.explode(empty_as_null=False)
 
 
 def heads(lists: pl.Series, lengths: np.ndarray | pl.Series) -> pl.Series:

@@ -8,7 +8,7 @@ import polars as pl
 
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged, offsets_of
-from keras_datamodule.errors import suggest
+from keras_datamodule.errors import DataError, suggest
 from keras_datamodule.features import token_ids
 from keras_datamodule.features.text import texts_of
 from keras_datamodule.features.tokenizer import Tokenizer
@@ -72,22 +72,37 @@ def id_of(argument: str, token: str | int, tokenizer: Tokenizer) -> int:
     raise ValueError(checks.expected(argument, "a token of the vocabulary", token) + hint)
 
 
-def encode_texts(
-    chunk: Chunk, column: str, tokenizer: Tokenizer, ledger: Ledger, are_ids: bool, adds_end: bool
-) -> Ragged:
-    """A column's ids.
+def start_and_end(tokenizer: Tokenizer) -> tuple[int, int]:
+    """The ids that open and close a text. T5 opens with its padding, and GPT-2 with its end."""
+    if tokenizer.end_id is None:
+        raise DataError(
+            "The tokenizer has no end token, such as </s> or [SEP], and texts must be marked with "
+            "one here. Name one with `end_token`, or use another `tokenizer`."
+        )
+    return tokenizer.pad_id if tokenizer.start_id is None else tokenizer.start_id, tokenizer.end_id
+
+
+def stand_in_id(tokenizer: Tokenizer) -> int:
+    """The id that stands in for a word: the unknown token, or padding if there is none."""
+    return tokenizer.pad_id if tokenizer.unknown_id is None else tokenizer.unknown_id
+
+
+def bare_ids(chunk: Chunk, column: str, tokenizer: Tokenizer, adds_end: bool) -> Ragged:
+    """Reads a column that holds ids already, without the padding at each row's end.
 
     Args:
-        are_ids: Whether it holds ids already. Padding at a row's end is then left out.
-        adds_end: Whether batches add an end token, which given ids must not have twice.
+        adds_end: Whether batches add an end token. One that the row has already is then left out.
     """
-    if are_ids:
-        ids = token_ids.ids_of(chunk.frame[column])
-        if tokenizer.has_pad:
-            ids = token_ids.without_trailing(ids, tokenizer.pad_id)
-        if adds_end and tokenizer.end_id is not None:
-            ids = token_ids.without_trailing(ids, tokenizer.end_id)
-        return ids
+    ids = token_ids.ids_of(chunk.frame[column])
+    if tokenizer.has_pad:
+        ids = token_ids.without_trailing(ids, tokenizer.pad_id)
+    if adds_end and tokenizer.end_id is not None:
+        ids = token_ids.without_trailing(ids, tokenizer.end_id)
+    return ids
+
+
+def encode_texts(chunk: Chunk, column: str, tokenizer: Tokenizer, ledger: Ledger) -> Ragged:
+    """Tokenises a column of text."""
     ids = tokenizer.encode_column(texts_of(chunk, column))
     count_controls(ids.values, tokenizer, ledger)
     return ids

@@ -1,11 +1,12 @@
 """Cuts streams of tokens into a language model's examples. No window is ever stored."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from keras_datamodule.engine.arrays import Batch, Ragged, offsets_of, pad_runs
-from keras_datamodule.kinds.text.fields import read_ids
+from keras_datamodule.engine.plan.examples import Examples, Ids, Selection
 
 
 class TokenWindows:
@@ -65,7 +66,7 @@ class TokenStream:
         return Batch(x, self._read(places + self.shift, mask), mask.astype(np.float32))
 
     def _read(self, places: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        return np.where(mask, read_ids(self.ids, places), self.pad_id)
+        return np.where(mask, _read_ids(self.ids, places), self.pad_id)
 
 
 class PackedDocuments:
@@ -96,9 +97,9 @@ class PackedDocuments:
         documents = np.searchsorted(self.offsets, places, side="right") - 1
         within = places - self.offsets[documents]
         stored = self._starts[documents] + within
-        inputs = np.where(within == 0, self._start_id, read_ids(self._ids, stored - 1))
+        inputs = np.where(within == 0, self._start_id, _read_ids(self._ids, stored - 1))
         is_end = places + 1 == self.offsets[documents + 1]
-        targets = np.where(is_end, self._end_id, read_ids(self._ids, stored))
+        targets = np.where(is_end, self._end_id, _read_ids(self._ids, stored))
         x = {"token_ids": np.where(mask, inputs, self._pad_id), "padding_mask": mask}
         segments = {
             "segment_ids": ((documents - documents[:, :1] + 1) * mask).astype(np.int32),
@@ -108,21 +109,30 @@ class PackedDocuments:
         return Batch(x, np.where(mask, targets, self._pad_id), mask.astype(np.float32))
 
 
-def prompts(texts: Ragged, rows: np.ndarray, length: int, pad_id: int, packed: bool) -> Batch:
-    """The end of each text, as much as fits, in the layout of training's `x`."""
-    ends = texts.offsets[rows + 1]
-    starts = np.maximum(texts.offsets[rows], ends - length)
-    return Batch(
-        one_segment(*pad_runs(texts.values, starts, ends - starts, length, pad_id), packed)
-    )
+def prompts(
+    texts: Ragged, rows: Ids, keep: int, width: int, pad_id: int, has_segments: bool
+) -> Examples:
+    """Texts to continue: the last `keep` tokens of each, padded to `width` as in training."""
+
+    def gather(selection: Selection) -> Batch:
+        ends = texts.offsets[selection.ids + 1]
+        starts = np.maximum(texts.offsets[selection.ids], ends - keep)
+        token_ids, mask = pad_runs(texts.values, starts, ends - starts, width, pad_id)
+        return Batch(one_segment(token_ids, mask, has_segments))
+
+    notes = {"prompts cut to their last tokens": int((texts.lengths > keep).sum())}
+    return Examples(rows, gather, notes=notes)
 
 
-def one_segment(token_ids: np.ndarray, mask: np.ndarray, packed: bool) -> dict[str, np.ndarray]:
+def one_segment(token_ids: np.ndarray, mask: np.ndarray, has_segments: bool) -> dict[str, Any]:
     """The `x` of rows that each hold one text."""
     x = {"token_ids": token_ids, "padding_mask": mask}
-    if packed:
-        x |= {
-            "segment_ids": mask.astype(np.int32),
-            "positions": np.arange(mask.shape[1], dtype=np.int32) * mask,
-        }
+    if has_segments:
+        x["segment_ids"] = mask.astype(np.int32)
+        x["positions"] = np.arange(mask.shape[1], dtype=np.int32) * mask
     return x
+
+
+def _read_ids(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`values[places]`. A place out of range gives an arbitrary id, which callers overwrite."""
+    return values.take(places, mode="clip") if len(values) else np.zeros(places.shape, np.int32)
