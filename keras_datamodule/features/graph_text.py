@@ -1,7 +1,7 @@
 """The tokenizers that split by a rule, in TensorFlow ops.
 
-TensorFlow's patterns know `\\w` and `\\s` for ASCII only, and its Unicode tables are of another age
-than those of Polars. So each class of characters is spelled out, as Polars has it.
+TensorFlow's patterns know `\\w` and `\\s` for ASCII only, and it has another version of Unicode
+than Polars. So each class of characters is written out as the code points that Polars matches.
 """
 
 import functools
@@ -59,7 +59,7 @@ def marked(
     """Adds the markers to every row. To fit `max_length`, it cuts tokens, never a marker."""
     if max_length:
         ids = cut(ids, tf.minimum(ids.row_lengths(), max_length - markers.size), keeps_end)
-    before, after = (in_every_row(own, ids.nrows()) for own in markers)
+    before, after = (in_every_row(side, ids.nrows()) for side in markers)
     return tf.concat([before, ids, after], axis=1) if markers.size else ids
 
 
@@ -71,7 +71,7 @@ def cut(ids: tf.RaggedTensor, lengths: tf.Tensor, keeps_end: bool) -> tf.RaggedT
 
 
 def in_every_row(ids: tuple[int, ...], rows: tf.Tensor) -> tf.RaggedTensor:
-    """So many rows that all hold these ids."""
+    """Repeats the ids in each row: (2, 3) and 2 rows -> [[2, 3], [2, 3]]."""
     values = tf.tile(tf.constant(ids, tf.int32, [len(ids)]), [rows])
     return tf.RaggedTensor.from_row_splits(values, tf.range(rows + 1) * len(ids), validate=False)
 
@@ -97,7 +97,7 @@ def _lowercase(texts: tf.Tensor) -> tf.Tensor:
     places = tf.minimum(tf.searchsorted(upper, points.values), len(upper) - 1)
     is_upper = tf.equal(tf.gather(upper, places), points.values)
     lowered = points.with_values(tf.where(is_upper, tf.gather(lower, places), points.values))
-    # TensorFlow's own lower-casing settles the "Σ". It would end a text at a NUL.
+    # TensorFlow's own lower-casing handles "Σ". It stops at a NUL, so texts are split there first.
     pieces = tf.strings.split(tf.strings.unicode_encode(lowered, "UTF-8"), "\0")
     ended = pieces.with_values(tf.strings.lower(pieces.values, "utf-8") + "\0")
     joined = tf.strings.reduce_join(ended, 1)  # Its `separator` can't be a NUL either.

@@ -174,17 +174,19 @@ class HuggingFaceTokenizer(_SubwordTokenizer):
     def pair_markers(self, markers: Markers) -> PairMarkers:
         if markers != self.markers:  # The user asked for markers that this tokenizer doesn't add.
             return super().pair_markers(markers)
-        own = self._inner.encode(self._probe, add_special_tokens=False).ids
+        # Encode the probe as both texts of a pair. Whatever surrounds its two copies is markers.
+        bare = self._inner.encode(self._probe, add_special_tokens=False).ids
         [joined] = self._inner.encode_batch([(self._probe, self._probe)])
-        ids, size = joined.ids, len(own)
-        first, second = [i for i in range(len(ids)) if ids[i : i + size] == own][:2]
+        ids, size = joined.ids, len(bare)
+        first, second = [i for i in range(len(ids)) if ids[i : i + size] == bare][:2]
         parts = ids[:first], ids[first + size : second], ids[second + size :]
+        # Each text has one entry among the segments, so all its tokens but the first are left out.
         inside = {*range(first + 1, first + size), *range(second + 1, second + size)}
         segments = [segment for i, segment in enumerate(joined.type_ids) if i not in inside]
         return PairMarkers._make(map(tuple, (*parts, segments)))
 
     def encode_words(self, words: pl.Series) -> Ragged:
-        # Byte-level pieces hold the space before a word: "Ġcat" is a word, and "cat" ends one.
+        # Byte-level pieces hold the space before a word: "Ġcat" starts one, and "cat" doesn't.
         return self.encode_column(" " + words if self._is_byte_level else words)
 
     def _special_ids(self) -> list[int]:
@@ -207,16 +209,20 @@ class HuggingFaceTokenizer(_SubwordTokenizer):
         return self._inner.decode(ids)
 
     def _find_markers(self) -> tuple[Markers, str]:
-        """Sees what the post-processor, of any type, puts around a text. Gives that text too."""
+        """Finds what the post-processor puts around a text, by encoding a short probe both ways.
+
+        Returns the markers, and the probe that showed them.
+        """
         markers = self._inner.encode("").ids
         for probe in itertools.chain("a", self._ids):
             try:
                 marked = self._inner.encode(probe).ids
             except Exception:  # A vocabulary with no unknown token; the library's error is untyped.
                 continue
-            own = self._inner.encode(probe, add_special_tokens=False).ids
-            cuts = [i for i in range(len(markers) + 1) if marked == markers[:i] + own + markers[i:]]
-            if len(cuts) == 1 and own:
+            bare = self._inner.encode(probe, add_special_tokens=False).ids
+            places = range(len(markers) + 1)
+            cuts = [i for i in places if marked == markers[:i] + bare + markers[i:]]
+            if len(cuts) == 1 and bare:
                 return Markers(tuple(markers[: cuts[0]]), tuple(markers[cuts[0] :])), probe
         raise ValueError("its post-processor does more than put tokens around a text")
 
@@ -253,7 +259,9 @@ def _sample(parts: Iterable[pl.Series]) -> tuple[list[str], set[str]]:
     """Returns a bounded sample from all over the text, and every character of the whole."""
     kept = pl.Series(dtype=pl.String)
     characters: set[str] = set()
-    bits = 0  # A sentence is kept if its scrambled number starts with this many zero bits.
+    # A sentence is kept if the hash of its number starts with this many zero bits. Each further bit
+    # halves the sample, and one is added whenever the sample outgrows its bound.
+    bits = 0
     keys, seen = np.empty(0, np.uint64), 0
     for part in parts:
         code_points = np.frombuffer(part.str.join().item().encode("utf-32-le"), np.uint32)

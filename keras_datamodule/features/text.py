@@ -197,7 +197,7 @@ def check_room(max_length: int | None, markers: int) -> None:
 
 
 def texts_of(chunk: Chunk, name: str) -> pl.Series:
-    """A column as strings. Records often hold a text as a list of its tokens; missing is empty."""
+    """A column as strings. A list of tokens is joined with spaces, and null becomes ""."""
     refuse_other_types(chunk, name)
     column = chunk.frame[name]
     if isinstance(column.dtype, pl.List | pl.Array):
@@ -206,7 +206,7 @@ def texts_of(chunk: Chunk, name: str) -> pl.Series:
 
 
 def refuse_other_types(chunk: Chunk, name: str) -> None:
-    """Polars would print anything, and a model would learn the braces and decimal points."""
+    """Refuses floats, structs and the like, which would turn into text such as "{1.5,2}"."""
     column = chunk.frame[name]
     dtype: Any = column.dtype
     item = dtype.inner if isinstance(dtype, pl.List | pl.Array) else dtype

@@ -80,5 +80,5 @@ def without_trailing(ids: Ragged, token: int) -> Ragged:
 
 
 def ids_from(ids: Ragged, starts: np.ndarray, lengths: np.ndarray) -> Ragged:
-    """Copies the runs of `ids.values` that begin at `starts`."""
+    """Makes a row of each run of `ids.values`, given where it starts and how long it is."""
     return Ragged.from_lengths(ids.values[spans(starts, lengths)], lengths)

@@ -12,10 +12,10 @@ import polars as pl
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged, offsets_of, spans
 
-# A token costs tens of bytes until it is an id, so a column is tokenised in parts of this size.
+# A token takes tens of bytes as a string, so a column is tokenised in parts of this many bytes.
 _PART_BYTES = 1 << 20
 
-# How vocabularies spell their special tokens. The first spelling is ours.
+# How vocabularies spell their special tokens. Learnt vocabularies use the first spelling.
 SPELLINGS = {
     "pad": ("<pad>", "[PAD]", "<PAD>", "<blank>", "<|pad|>", ""),
     "unknown": ("<unk>", "[UNK]", "<UNK>"),
@@ -92,8 +92,10 @@ class SpecialIds:
     @classmethod
     def find(cls, id_of: Callable[[str], int | None]) -> "SpecialIds":
         """Recognises special tokens by their usual spellings."""
-        found = {role: map(id_of, spellings) for role, spellings in SPELLINGS.items()}
-        return cls(**{r: next((i for i in ids if i is not None), None) for r, ids in found.items()})
+        found = {}
+        for role, spellings in SPELLINGS.items():
+            found[role] = next((i for i in map(id_of, spellings) if i is not None), None)
+        return cls(**found)
 
 
 class Tokenizer(abc.ABC):
@@ -136,11 +138,11 @@ class Tokenizer(abc.ABC):
                 token. With `split=True`, a special token that a text spells out is text.
         """
         self._declared |= declared
-        own = self._declared
-        self.start_id, self.end_id = own.get("start", self.start_id), own.get("end", self.end_id)
-        self.mask_id = own.get("mask")
-        self.pad_id = own.get("pad", self.pad_id if self.has_pad else self.end_id or 0)
-        self.has_pad = (self.has_pad or "pad" in own) and self.pad_id != self.end_id
+        ids = self._declared
+        self.start_id, self.end_id = ids.get("start", self.start_id), ids.get("end", self.end_id)
+        self.mask_id = ids.get("mask")
+        self.pad_id = ids.get("pad", self.pad_id if self.has_pad else self.end_id or 0)
+        self.has_pad = (self.has_pad or "pad" in ids) and self.pad_id != self.end_id
         self.vocab_size = self.own_size + (self.mask_id == self.own_size)
         for cached in ("vocabulary", "is_control"):
             vars(self).pop(cached, None)
@@ -148,7 +150,7 @@ class Tokenizer(abc.ABC):
 
     @property
     def splits_special_tokens(self) -> bool:
-        """Whether "[SEP]" in a text is text."""
+        """Whether "[SEP]" written in a text is tokenised as plain text."""
         return self._declared.get("split", False)
 
     @property
@@ -163,7 +165,7 @@ class Tokenizer(abc.ABC):
         return np.isin(np.arange(self.vocab_size), self.control_ids)
 
     def pair_markers(self, markers: Markers) -> PairMarkers:
-        """How two texts are joined, given the markers of one. The end token parts them."""
+        """How two texts are joined, given the markers of one. The end token goes between them."""
         between = () if self.end_id is None else (self.end_id,)
         first = [0] * (len(markers.before) + 1 + len(between))
         segments = (*first, *[1] * (1 + len(markers.after)))

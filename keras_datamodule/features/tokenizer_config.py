@@ -91,6 +91,6 @@ def chat_template(address: str) -> str | None:
     """A model's chat template. Of several, the one named "default"."""
     found = read_config(address).get("chat_template")
     if isinstance(found, list):
-        named = (own for own in found if isinstance(own, dict) and own.get("name") == "default")
+        named = (one for one in found if isinstance(one, dict) and one.get("name") == "default")
         found = next(named, {}).get("template")
     return found if isinstance(found, str) else next(map(text_of, template_files(address)), None)

@@ -40,7 +40,7 @@ def restore_tokenizer(state: Mapping[str, Any]) -> Tokenizer:
 
 
 def load_tokenizer(path: str, lowercase: bool, line_ends: bool) -> Tokenizer:
-    """Tells the three kinds of file apart by their content."""
+    """Loads a `tokenizer.json`, a sentencepiece model or a vocabulary, whichever the file holds."""
     content = b"".join(read_blocks(path, Limits())).removeprefix(codecs.BOM_UTF8)
     try:
         if content.lstrip()[:1] == b"{" and (path.endswith(".json") or _is_json(content)):

@@ -1,1 +1,1 @@
-"""Text: classification, translation and language modelling."""
+"""Text: classification, tagging, translation, chat, and causal and masked language models."""

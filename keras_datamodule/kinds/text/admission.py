@@ -35,7 +35,7 @@ def admit(
     too_long = np.any(
         [tokens[f.column] + f.marker_count > lengths[f.column] for f in fields], axis=0
     )
-    over_budget = np.any([own > (room or np.inf) for own in lengths.values()], axis=0)
+    over_budget = np.any([length > (room or np.inf) for length in lengths.values()], axis=0)
 
     notes, keep = {}, np.ones(len(rows), bool)
     if split == "train":
@@ -62,7 +62,7 @@ def admit(
         )
     if keep.all():
         return Admitted(rows, lengths, notes)
-    kept = {column: own[keep] for column, own in lengths.items()}
+    kept = {column: length[keep] for column, length in lengths.items()}
     return Admitted(at(rows, np.flatnonzero(keep)), kept, notes)
 
 
@@ -72,10 +72,12 @@ def lengths_of(part: Part, field: TokenField, rows: Ids) -> np.ndarray:
 
 
 def _tokens(part: Part, field: TokenField, rows: Ids) -> np.ndarray:
+    """The stored tokens of each row, without markers. A pair's two texts are added up."""
     offsets = (part[stored_name(column)].offsets for column in field.columns)
-    lengths = [(pick(own[1:], rows) - pick(own[:-1], rows)).astype(np.int32) for own in offsets]
+    lengths = [(pick(each[1:], rows) - pick(each[:-1], rows)).astype(np.int32) for each in offsets]
     return sum(lengths[1:], lengths[0])
 
 
 def _cut(tokens: np.ndarray, field: TokenField) -> np.ndarray:
+    """The lengths once markers are added and `max_length` is applied."""
     return (tokens + field.marker_count).clip(max=field.max_length)

@@ -30,6 +30,7 @@ from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.spool import Spool
 
+# The special tokens that a template can name, with the role of each in a `Tokenizer`.
 _ROLE_OF = {"bos_token": "start", "eos_token": "end", "pad_token": "pad", "unk_token": "unknown"}
 
 
@@ -43,7 +44,7 @@ class ChatState(TextRowState):
 
 @dataclass(frozen=True, kw_only=True)
 class ChatKind(TextRowKind):
-    """The input is the messages, or the prompt with the completion as the target.
+    """`inputs` names the column of messages, or else the prompt's and `targets` the completion's.
 
     `ChatDataModule` describes the settings.
     """
@@ -116,7 +117,10 @@ class ChatKind(TextRowKind):
         return self.saved_tokenizers({"text": tokenizer}) | {"template": template}
 
     def _settle_end(self, tokenizer: Tokenizer, template: ChatTemplate) -> None:
-        """Makes the end token one that the template puts after an answer, as Gemma's isn't."""
+        """Makes the end token the special token that the template writes after an answer.
+
+        Gemma, for example, declares "<eos>", but its template closes answers with "<end_of_turn>".
+        """
         after, tokens = template.after_answer(), tokenizer.vocabulary
         written = [i for i in tokenizer.control_ids if tokens[i] and tokens[i] in after]
         if tokenizer.end_id in written:

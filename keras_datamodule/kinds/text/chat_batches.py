@@ -29,30 +29,32 @@ class StoredConversations:
         lengths = (stops - starts - 1).clip(0, self.length)
         return np.maximum(starts, stops - 1 - lengths) if self.keeps_end else starts, lengths
 
-    def admit(self, units: Ids, is_train: bool, drops: bool) -> tuple[np.ndarray, dict[str, int]]:
+    def admit(
+        self, units: Ids, is_train: bool, drops_long: bool
+    ) -> tuple[np.ndarray, dict[str, int]]:
         """The conversations to use, and what was done to them. Only training leaves any out."""
         rows = as_array(units)
         is_long = self.ids.offsets[rows + 1] - self.ids.offsets[rows] - 1 > self.length
         starts, lengths = self.cut(rows[is_long])
-        kept = self.is_answer[spans(starts + 1, lengths)]
-        is_cut_off = is_long.copy()
-        is_cut_off[is_long] = ~np.logical_or.reduceat(kept, offsets_of(lengths)[:-1])
-        notes, keep = {}, np.ones(len(rows), bool)
-        if is_train and drops:
-            notes["conversations dropped as too long"], keep = int(is_long.sum()), ~is_long
+        has_answer = self.is_answer[spans(starts + 1, lengths)]
+        is_cut_off = is_long.copy()  # Whether truncation leaves no token of any answer.
+        is_cut_off[is_long] = ~np.logical_or.reduceat(has_answer, offsets_of(lengths)[:-1])
+        notes, keep, cut_off = {}, np.ones(len(rows), bool), int(is_cut_off.sum())
+        if not is_train:
+            notes["conversations of weight 0, as their answer is wholly cut off"] = cut_off
+        elif drops_long:
+            notes["conversations dropped as too long"] = int(is_long.sum())
+            keep = ~is_long
         else:
-            fate = "dropped" if is_train else "of weight 0"
-            notes[f"conversations {fate}, as their answer is wholly cut off"] = int(
-                is_cut_off.sum()
-            )
-            keep = ~is_cut_off if is_train else keep
+            notes["conversations dropped, as their answer is wholly cut off"] = cut_off
+            keep = ~is_cut_off
         notes["conversations truncated"] = int((keep & is_long).sum())
         return rows[keep], notes
 
     def gather(
-        self, members: Ragged, width: int, pad_id: int, is_packed: bool
+        self, members: Ragged, width: int, pad_id: int, has_segments: bool
     ) -> tuple[dict[str, Any], np.ndarray, np.ndarray, np.ndarray]:
-        """The rows that hold these conversations.
+        """Lays out a batch. Each row of `members` lists the conversations that share a row.
 
         Returns `x`, `y`, which targets are answers, and which of `members.values` each place is in.
         """
@@ -65,7 +67,7 @@ class StoredConversations:
 
         mask = np.arange(width) < np.diff(bounds)[:, None]
         x = {"token_ids": rows_of(self.ids.values[places], pad_id), "padding_mask": mask}
-        if is_packed:
+        if has_segments:
             segments = (rows_of(owners) - members.offsets[:-1, None] + 1) * mask
             x["segment_ids"] = segments.astype(np.int32)
             x["positions"] = rows_of(places - starts[owners]).astype(np.int32)

@@ -1,5 +1,6 @@
 """From rows to lists of messages, and from those to token ids with their answers marked."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,8 @@ from keras_datamodule.readers.chunk import Chunk
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 _FORM = 'Give a list such as [{"role": "user", "content": "Hi"}, ...]'
-# Where some contents are strings, a table holds the others, which are lists of parts, as JSON.
+# A content may be a list of parts, [{"type": "text", ...}]. If other contents are strings, the
+# table holds that list as JSON text, which must not pass for what was said.
 _PARTS = re.compile(r'\[\{"type": ?"(text|image|image_url)"')
 
 
@@ -27,17 +29,18 @@ def messages_of(chunk: Chunk, columns: Sequence[str], from_pair: bool) -> list[l
     """Each row's messages: a column of them, or a prompt and perhaps its completion."""
     if from_pair:
         rows = zip(*(texts_of(chunk, column) for column in columns), strict=True)
+        roles = ("user", "assistant")[: len(columns)]
         return [
-            [{"role": r, "content": text} for r, text in zip(ROLES[2:], row, strict=False)]
+            [{"role": role, "content": text} for role, text in zip(roles, row, strict=True)]
             for row in rows
         ]
     dtype: Any = chunk.frame[columns[0]].dtype
     if not isinstance(dtype, pl.List | pl.Array) or dtype.inner not in (pl.Struct, pl.Null):
         problem = f"the column holds no messages. {_FORM}, or name `prompt` and `completion`."
         raise chunk.error(0, columns[0], problem)
-    # In a table, every message has every key that any has.
+    # A table gives all messages the same keys, and fills the missing ones with null.
     return [
-        [{key: own for key, own in (message or {}).items() if own is not None} for message in row]
+        [{k: value for k, value in (message or {}).items() if value is not None} for message in row]
         for row in chunk.frame[columns[0]].cast(pl.List(dtype.inner)).fill_null([]).to_list()
     ]
 
@@ -75,8 +78,8 @@ class ChatEncoder:
 
     def prompts(self, rows: list[list[Message]], chunk: Chunk, ledger: Ledger) -> Ragged:
         """The ids of each conversation, up to where its next answer begins."""
-        rendered = self._each(
-            rows, chunk, ledger, lambda own: self.template.render(unanswered(own), True)
+        rendered = self._render_each(
+            rows, chunk, ledger, lambda messages: self.template.render(unanswered(messages), True)
         )
         return self._encode(list(rendered))
 
@@ -85,16 +88,19 @@ class ChatEncoder:
     ) -> tuple[Ragged, np.ndarray, np.ndarray]:
         """Returns the ids, whether each is part of an answer, and where each last answer begins."""
         closing = self.tokenizer.vocabulary[self.tokenizer.end_id or 0]
-        found = list(
-            self._each(rows, chunk, ledger, lambda own: self.template.with_answers(own, closing))
-        )
+        render = functools.partial(self.template.with_answers, closing=closing)
+        found = list(self._render_each(rows, chunk, ledger, render))
         ids = self._encode([text for text, _ in found])
-        # A place in the text becomes a place among the ids by tokenising the text before it. A
-        # token that spans an answer's start, as " 42" does after "Answer: ", is the answer's.
-        heads = self._encode([text[:at] for text, own in found for span in own for at in span])
-        answers = np.array([len(own) for _, own in found])
+        # To turn a place in the text into a place among the ids, tokenise the text before it. So
+        # there are two heads for each answer: the text up to its start, and the text up to its end.
+        heads = self._encode(
+            [text[:at] for text, bounds in found for span in bounds for at in span]
+        )
+        answers = np.array([len(bounds) for _, bounds in found])
         firsts = np.repeat(ids.offsets[:-1], 2 * answers)
         sizes = np.minimum(heads.lengths, np.repeat(ids.lengths, 2 * answers))
+        # An answer begins at the first id that differs from its head's. That makes a token that
+        # spans its start, as " 42" does after "Answer: ", part of the answer.
         differs = ids.values[spans(firsts, sizes)] != heads.values[spans(heads.offsets[:-1], sizes)]
         changes, starts = np.append(np.flatnonzero(differs), len(differs)), offsets_of(sizes)[:-1]
         shared = np.minimum(changes[np.searchsorted(changes, starts)] - starts, sizes)
@@ -105,23 +111,22 @@ class ChatEncoder:
 
     @property
     def _keeps_text(self) -> bool:
-        """Whether a special token inside a message is text. Most tokenizers keep it so."""
+        """Whether "</s>" written inside a message is plain text, and not the special token."""
         return self.tokenizer.splits_special_tokens or not self.tokenizer.parses_special_tokens
 
-    def _each(
+    def _render_each(
         self, rows: list[list[Message]], chunk: Chunk, ledger: Ledger, render: Any
     ) -> Iterator[Any]:
+        """Yields `render` of each row, after escaping or counting the special tokens in it."""
         tokens = (self.tokenizer.vocabulary[i] for i in self.tokenizer.control_ids)
         special = re.compile("|".join(map(re.escape, filter(None, tokens))))
+
+        def escaped(text: str) -> str:
+            return special.sub(lambda token: token[0][0] + ESCAPE + token[0][1:], text)
+
         for row, messages in enumerate(rows):
             if self._keeps_text:
-                messages = [
-                    {
-                        **m,
-                        "content": special.sub(lambda t: t[0][0] + ESCAPE + t[0][1:], m["content"]),
-                    }
-                    for m in messages
-                ]
+                messages = [{**m, "content": escaped(m["content"])} for m in messages]
             else:
                 ledger.count(CONTROLS, sum(len(special.findall(m["content"])) for m in messages))
             try:

@@ -49,12 +49,12 @@ def translate(
     rows = len(first)
     limits = np.full(rows, target.max_length or 2 * x["encoder_padding_mask"].sum(axis=1) + 10)
     ids, _ = started(rows, 2 * limits.max() + _FIRST_WIDTH, first[0, 0], tokenizer.pad_id)
-    most = target.max_length or ids.shape[1]
+    max_width = target.max_length or ids.shape[1]
 
     def inputs(ids: np.ndarray, mask: np.ndarray) -> dict[str, Any]:
         return {**x, **target.inputs(ids, mask)}
 
-    continuation = Continuation(inputs, "decoder_", tokenizer, most, is_fixed)
+    continuation = Continuation(inputs, "decoder_", tokenizer, max_width, is_fixed)
     return continuation.run(model, ids, np.ones(rows, np.int64), limits)
 
 
@@ -65,14 +65,14 @@ class Continuation:
     Attributes:
         inputs: Makes the model's `x` from ids and their mask.
         prefix: Starts the keys of those two in `x`.
-        most: The widest that they may be.
+        max_width: The widest that they may be.
         is_fixed: Whether they must be just that wide.
     """
 
     inputs: Callable[[np.ndarray, np.ndarray], dict[str, Any]]
     prefix: str
     tokenizer: Tokenizer
-    most: int
+    max_width: int
     is_fixed: bool
 
     def run(
@@ -91,9 +91,10 @@ class Continuation:
         return np.array(self.tokenizer.decode(known), object), scores
 
     def _x(self, ids: np.ndarray, lengths: np.ndarray, needed: int) -> dict[str, Any]:
+        """The model's inputs, with room for `needed` tokens in a row."""
         # Widths double, because each new one is compiled anew.
         width = max(_FIRST_WIDTH, 1 << int(needed - 1).bit_length())
-        width = self.most if self.is_fixed else min(width, self.most)
+        width = self.max_width if self.is_fixed else min(width, self.max_width)
         return self.inputs(ids[:, :width], np.arange(width) < lengths[:, None])
 
     def _greedily(
@@ -115,12 +116,12 @@ class Continuation:
     def _with_generate(
         self, model: Any, ids: np.ndarray, starts: np.ndarray, limits: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Leaves it to the model, which may have a cache and a sampler. One pass scores it."""
+        """Calls the model's `generate`, which may cache and sample, and then scores the result."""
         x, end_id = self._x(ids, starts, (starts + limits).max()), self.tokenizer.end_id
         given = {key: x[key] for key in x if key not in ("segment_ids", "positions")}
         found = model.generate(given, stop_token_ids=[end_id])
         found = found[f"{self.prefix}token_ids"] if isinstance(found, Mapping) else found
-        found = keras.ops.convert_to_numpy(found)[:, : self.most]
+        found = keras.ops.convert_to_numpy(found)[:, : self.max_width]
         ids[:, : found.shape[1]] = found
         places = np.arange(found.shape[1])
         is_end = (found == end_id) & (places >= starts[:, None])

@@ -20,11 +20,11 @@ UNMARKED = "ids as given"  # In a part's `info`: the columns of ids that get no 
 
 @dataclass(frozen=True)
 class TokenField:
-    """One text column. The store has its ids bare, so no option here causes a rebuild.
+    """One text column. Its ids are stored whole and unmarked, so these options need no new store.
 
     Attributes:
         column: Its name in the source.
-        prefix: Starts its keys in `x`.
+        prefix: Starts its keys in `x`: "encoder_" makes "encoder_token_ids".
         keeps_end: Whether a long text loses its start.
         has_segments: Whether `x` has its `segment_ids`.
     """
@@ -60,6 +60,7 @@ class TokenField:
         before, after = self.markers
         starts, stops = texts.offsets[rows], texts.offsets[rows + 1]
         ends = np.minimum(stops - starts + len(before), width - len(after))
+        # Each run starts early by the markers in front, which then overwrite those places.
         firsts = stops - ends if self.keeps_end else starts - len(before)
         ids, mask = pad_runs(texts.values, firsts, ends + len(after), width, self.tokenizer.pad_id)
         if before:
@@ -73,7 +74,7 @@ class TokenField:
         return self.inputs(*self.pad(texts[0], rows, width))
 
     def inputs(self, ids: np.ndarray, mask: np.ndarray, segments: Any = None) -> dict[str, Any]:
-        """Those arrays under their keys."""
+        """Names the arrays: "token_ids", "padding_mask" and perhaps "segment_ids"."""
         x = {f"{self.prefix}token_ids": ids, f"{self.prefix}padding_mask": mask}
         if self.has_segments:
             x[f"{self.prefix}segment_ids"] = np.zeros_like(ids) if segments is None else segments
@@ -147,22 +148,26 @@ class TextRowState(RowState):
         self.takes_ids = learnt.get(TAKES_IDS, False)
 
     def for_part(self, part: Part) -> Self:
-        """The state for one source. Ids that came ready have whatever markers they need."""
-        own, given = copy.copy(self), part.info.get(UNMARKED, ())
-        own.inputs = [replace(f, markers=Markers()) if f.column in given else f for f in own.inputs]
-        return own
+        """The state for one source. Columns that came as ids get no markers unless asked for."""
+        state, given = copy.copy(self), part.info.get(UNMARKED, ())
+        state.inputs = [
+            replace(field, markers=Markers()) if field.column in given else field
+            for field in self.inputs
+        ]
+        return state
 
     def unweighted(self) -> Self:
         """The state without the column of weights, which scores don't heed."""
-        own = copy.copy(self)
-        own.weight = FeatureSet({}, {})
-        return own
+        state = copy.copy(self)
+        state.weight = FeatureSet({}, {})
+        return state
 
-    def token_weights(self, counts: np.ndarray, part: Part, rows: np.ndarray) -> np.ndarray:
-        """`[rows, places]`: each row's weight at the places that count, and 0 elsewhere."""
-        weights = counts.astype(np.float32)
-        for own in self.weight.gather(part, rows).values() if self.weight.specs else ():
-            weights *= own[:, None]
+    def token_weights(self, is_target: np.ndarray, part: Part, rows: np.ndarray) -> np.ndarray:
+        """`[rows, places]`: each row's weight where `is_target`, and 0 elsewhere."""
+        weights = is_target.astype(np.float32)
+        if self.weight.specs:
+            [row_weights] = self.weight.gather(part, rows).values()
+            weights *= row_weights[:, None]
         return weights
 
     def fields(self, labelled: bool) -> list[TokenField]:

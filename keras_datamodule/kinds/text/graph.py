@@ -16,7 +16,7 @@ def text_graph(model: Any, state: TextRowState, extras: Extras, is_fixed: bool) 
     """Texts are padded to the request's longest or, if `is_fixed`, to their `max_length`."""
     tokenizer = state.inputs[0].tokenizer  # All inputs share it.
     tokenize, features = tokenizing(tokenizer, state.inputs[0].column), exported(state.x)
-    texts = {name: text_input(name, tokenizer) for own in state.inputs for name in own.columns}
+    texts = {name: text_input(name, tokenizer) for f in state.inputs for name in f.columns}
 
     def encode(fields: Fields) -> tuple[Tensors, None]:
         x: Tensors = {}
@@ -63,5 +63,5 @@ def _joined(field: PairField, texts: list[tf.RaggedTensor]) -> tuple[Any, Any]:
         for markers in (joint.before, joint.between, joint.after)
     )
     pieces = [*before, texts[0], *between, texts[1], *after]
-    segments = [piece * 0 + own for piece, own in zip(pieces, joint.segments, strict=True)]
+    segments = [piece * 0 + segment for piece, segment in zip(pieces, joint.segments, strict=True)]
     return tf.concat(pieces, axis=1), tf.concat(segments, axis=1)

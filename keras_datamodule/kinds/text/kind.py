@@ -13,7 +13,7 @@ from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError, NoSuchFileError, quote
 from keras_datamodule.features.text import Text
 from keras_datamodule.features.token_ids import IdTokenizer, holds_ids, screen_ids
-from keras_datamodule.features.tokenizer import Tokenizer
+from keras_datamodule.features.tokenizer import Tokenizer, flat
 from keras_datamodule.features.tokenizer_files import restore_tokenizer
 from keras_datamodule.kind import Json, Kind
 from keras_datamodule.kind.lengths import Lengths
@@ -26,7 +26,7 @@ from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
 
-# Among what is learnt. A module that was saved without it learnt the digits of integers as words.
+# A key of what is learnt. Older saved modules lack it: they read a column of integers as text.
 TAKES_IDS = "takes_ids"
 
 # What a CSV file keeps of a list of ids or of words: [101, 5], [101 5] or ['EU', 'rejects'].
@@ -37,10 +37,12 @@ _PRINTED_LIST = r"""^\[\s*(\d[\d,\s]*|['"](?s:.*)['"])\]$"""
 class TextKind(Kind):
     """Text is tokenised once, and stored as ids without padding.
 
-    The state has `tokenizers` and `takes_ids`.
+    A side is the text that one tokenizer and one `max_length` apply to. Parallel text has the sides
+    "source" and "target"; every other kind has only "text". A subclass's state must have the
+    attributes `tokenizers`, by side, and `takes_ids`.
 
     Attributes:
-        text_specs: How to tokenise each side: "text", or "source" and "target".
+        text_specs: How to tokenise each side.
     """
 
     text_specs: Mapping[str, Text]
@@ -85,13 +87,13 @@ class TextKind(Kind):
             return read_lines(sources[0].files, column, reading)
         return super().read_file(sources, reading, state)
 
-    def id_columns(self, chunks: Spool, columns: Iterable[str], state: Any) -> list[str]:
-        """Those of `columns` that hold token ids."""
+    def id_columns(self, chunks: Spool, columns: Sequence[str], state: Any) -> list[str]:
+        """Those of `columns` that hold token ids. In train, it warns of lists saved as text."""
         if state is not None and not state.takes_ids:
             return []
-        columns = list(columns)
-        for name in columns if state is None else ():
-            _warn_of_printed_lists(chunks, name)
+        if state is None:
+            for name in columns:
+                _warn_of_printed_lists(chunks, name)
         return [name for name in columns if holds_ids(chunks.schema.get(name, pl.String))]
 
     def id_screen(self, column: str, side: str, state: Any) -> Screen:
@@ -120,8 +122,8 @@ class TextKind(Kind):
                 f"{quote(given[0])} holds token ids and {quote(others[0])} holds text, so one "
                 "vocabulary can't be learnt for both. Name the `tokenizer` that made the ids."
             )
-        # Held-out rows count too, as they do for classes: their ids need room all the same.
-        found = (c.frame[n].explode(empty_as_null=False).max() for c in chunks for n in given)
+        # The vocabulary must reach the greatest id, in held-out rows and named tokens too.
+        found = (flat(chunk.frame[name]).max() for chunk in chunks for name in given)
         named = [token for token in self.tokens.named.values() if not isinstance(token, str)]
         greatest: Any = pooling.pooled(lambda: max([0, *filter(None, found), *named]), max)
         return self.declare_tokens(IdTokenizer(spec.vocab_size or int(greatest) + 1))
@@ -131,7 +133,7 @@ class TextKind(Kind):
         return self.tokens.apply(tokenizer)
 
     def saved_tokenizers(self, tokenizers: Mapping[str, Tokenizer]) -> Json:
-        """What `restore_tokenizers` takes. A side left out shares the first's."""
+        """The tokenizers as JSON. A side that is left out shares the input side's."""
         states = {side: tokenizer.state() for side, tokenizer in tokenizers.items()}
         return {"tokenizers": states, TAKES_IDS: True}
 
@@ -142,7 +144,7 @@ class TextKind(Kind):
 
 
 def _warn_of_printed_lists(chunks: Spool, name: str) -> None:
-    """It is no error, since a model may be meant to read lists, as in learning to sort."""
+    """Warns of cells such as "[101, 5]". It is no error: a model may be learning to sort lists."""
     if chunks.rows and chunks.schema.get(name) == pl.String:
         cells = next(chunks.select([name])).frame[name].head(100).drop_nulls()
         if len(cells) and cells.str.contains(_PRINTED_LIST).all():

@@ -57,8 +57,8 @@ class LanguageModelDataModule(TextModule):
         super().__init__(train, **options)
         self.sequence_length = checks.integer("sequence_length", sequence_length)
         self.target_mode = checks.choice("target_mode", target_mode, ("sequence", "next"))
-        once = 1 if target_mode == "next" else self.sequence_length
-        self.stride = checks.optional_integer("stride", stride) or once
+        default_stride = 1 if target_mode == "next" else self.sequence_length
+        self.stride = checks.optional_integer("stride", stride) or default_stride
         self.lead = checks.integer("lead", lead, 0)
         self.pack = checks.flag("pack", pack)
         settings = held_by(self).settings
@@ -66,7 +66,7 @@ class LanguageModelDataModule(TextModule):
         settings["text"] = checks.column("text", text)
         lengths, max_length = settings["lengths"], settings["text_specs"]["text"].max_length
         lengths.rows_for(self.sequence_length, "sequence_length")
-        if pack and (target_mode == "next" or self.stride != once or lead):
+        if pack and (target_mode == "next" or self.stride != default_stride or lead):
             raise ValueError('`pack` can\'t go with `stride`, `lead` or target_mode="next".')
         if lengths.sets_buckets:
             raise ValueError(

@@ -70,16 +70,16 @@ class MaskedKind(TextRowKind):
         return replace(examples, token_weights=True, notes={**examples.notes, **notes})
 
     def _check_masks(self, part: Part, state: TextRowState) -> dict[str, int]:
-        """Refuses a mask that would get no answer, and counts the texts that have none."""
+        """Refuses a mask that the batch has no room for, and counts the texts that have none."""
         [field] = state.for_part(part).inputs
         texts, mask_id = part[field.stored], field.tokenizer.mask_id or 0
         places = np.flatnonzero(texts.values == mask_id)
         rows = np.searchsorted(texts.offsets, places, side="right") - 1
-        within = (
-            texts.offsets[rows + 1] - 1 - places
-            if field.keeps_end
-            else places - texts.offsets[rows]
-        )
+        # How far each mask is from the end of its text that truncation keeps.
+        if field.keeps_end:
+            within = texts.offsets[rows + 1] - 1 - places
+        else:
+            within = places - texts.offsets[rows]
         masks = np.bincount(rows, minlength=len(texts))
         cut_off = np.bincount(rows, within >= self.sequence_length - field.marker_count, len(texts))
         problems = {
@@ -109,22 +109,19 @@ class MaskedKind(TextRowKind):
 
         is_text = x["padding_mask"] & ~tokenizer.is_control[ids]
         counts = np.floor(self.mask_rate * is_text.sum(axis=1) + 0.5).clip(1, self._slots)
+        # The tokens with the lowest draws are chosen. Markers and padding get 2, above any draw.
         ranks = np.where(is_text, draw("choose"), 2).argsort(axis=1).argsort(axis=1)
         chosen = is_text & (ranks < counts[:, None])
         positions, is_real = self._positions(chosen)
         y = np.take_along_axis(ids, positions, axis=1) * is_real
 
-        luck, ordinary = draw("fate"), np.flatnonzero(~tokenizer.is_control)
-        others = ordinary[(draw("replace") * len(ordinary)).astype(np.int64)]
-        hidden: Any = np.select(
-            [luck < _MASKED, luck < _MASKED_OR_REPLACED],
-            [np.full_like(ids, tokenizer.mask_id), others],
-            ids,
-        )
-        x |= {
-            "token_ids": np.where(chosen, hidden, ids).astype(np.int32),
-            "mask_positions": positions,
-        }
+        # The draws' names are part of their keys: renaming one would change every batch.
+        draws, ordinary = draw("fate"), np.flatnonzero(~tokenizer.is_control)
+        random_ids = ordinary[(draw("replace") * len(ordinary)).astype(np.int64)]
+        hidden = np.where(draws < _MASKED_OR_REPLACED, random_ids, ids)
+        hidden[draws < _MASKED] = tokenizer.mask_id
+        x["token_ids"] = np.where(chosen, hidden, ids).astype(np.int32)
+        x["mask_positions"] = positions
         return Batch(x, y, state.token_weights(is_real, part, selection.ids))
 
     def _positions(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -136,11 +133,11 @@ class MaskedKind(TextRowKind):
 
     def predict(self, model: Any, request: Request, state: TextRowState) -> pl.DataFrame:
         tokenizer, widths, batches = state.tokenizers["text"], request.examples.widths, []
-        plain = state.for_part(request.part).unweighted()
+        unweighted = state.for_part(request.part).unweighted()
         widths = {self.inputs[0]: self.sequence_length, **widths}
         for scores, rows in scoring.with_ids(model, request):
             x, y, weights = self.gather(
-                request.part, plain, Selection(rows, widths), request.has_truth
+                request.part, unweighted, Selection(rows, widths), request.has_truth
             )
             positions = x["mask_positions"]
             if request.has_truth:

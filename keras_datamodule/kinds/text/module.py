@@ -87,7 +87,7 @@ class TextModule(TableModule):
         **options: Unpack[TableModuleOptions],
     ) -> None:
         super().__init__(train, **options)
-        spec = {
+        arguments = {
             "tokenizer": tokenizer,
             "vocabulary": vocabulary,
             "vocab_size": vocab_size,
@@ -97,9 +97,9 @@ class TextModule(TableModule):
         }
         sides = held_by(self).settings.pop("sides", ("text",))  # Each has a tokenizer and length.
         if isinstance(max_length, list | tuple) and len(max_length) == len(sides):
-            spec["max_length"] = dict(zip(sides, max_length, strict=True))
+            arguments["max_length"] = dict(zip(sides, max_length, strict=True))
         held_by(self).settings |= {
-            "text_specs": {side: Text(**_for_side(spec, side, sides)) for side in sides},
+            "text_specs": {side: Text(**_for_side(arguments, side, sides)) for side in sides},
             "tokens": TokenOptions(truncate, end_token, pad_token, split_special_tokens),
             "lengths": Lengths(
                 batch_tokens, bucket_width, bucket_boundaries, too_long, batch_multiple
@@ -133,14 +133,17 @@ class TextModule(TableModule):
 
 
 def _for_side(arguments: Mapping[str, Any], side: str, sides: Sequence[str]) -> dict[str, Any]:
-    """One side's values of arguments that may each be a dict by side. It may leave a side out."""
-    own = {}
+    """Picks one side's value from each argument that is a dict by side.
+
+    For "source": {"a": 1, "b": {"source": 2}, "c": {"target": 3}} -> {"a": 1, "b": 2}.
+    """
+    values = {}
     for name, value in arguments.items():
         if not isinstance(value, Mapping):
-            own[name] = value
+            values[name] = value
         elif not set(value) <= set(sides):
             what = f"one value, or a dict with keys among {', '.join(map(repr, sides))}"
             raise ValueError(checks.expected(name, what, value))
         elif side in value:
-            own[name] = value[side]
-    return own
+            values[name] = value[side]
+    return values

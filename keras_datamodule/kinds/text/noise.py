@@ -13,7 +13,7 @@ from keras_datamodule.kinds.text.tokens import stand_in_id
 
 @dataclass(frozen=True)
 class Noise:
-    """How much of each kind. A word's pieces stay together, and no text loses all of its words."""
+    """The noise arguments, checked. A word's pieces stay together, and every text keeps a word."""
 
     word_dropout: float = 0.0
     word_replacement: float = 0.0
@@ -49,10 +49,11 @@ class Noise:
         texts.values[firsts[replaced]] = stand_in_id(tokenizer)
         sizes[replaced] = 1
 
-        luck = draw("drop")
-        luckiest = np.zeros(len(rows))
-        np.maximum.at(luckiest, row_of, luck)
-        sizes[(luck < self.word_dropout) & (luck < luckiest[row_of])] = 0
+        # The word with the highest draw in its text is never dropped.
+        draws = draw("drop")
+        highest = np.zeros(len(rows))
+        np.maximum.at(highest, row_of, draws)
+        sizes[(draws < self.word_dropout) & (draws < highest[row_of])] = 0
 
         # A word passes another only if they are at most `word_shuffle` apart.
         numbers = np.arange(len(firsts)) - np.searchsorted(row_of, row_of)

@@ -71,11 +71,10 @@ class ParallelTextDataModule(RowModule):
         settings = held_by(self).settings
         settings |= {"sides": _SIDES, "inputs": inputs, "targets": targets}
         super().__init__(train, **options)
-        alike = len(
-            {dataclasses.replace(r, max_length=None) for r in settings["text_specs"].values()}
-        )
-        is_shared = alike == 1 if shared_vocabulary is None else shared_vocabulary
-        if checks.flag("shared_vocabulary", is_shared) and alike > 1:
+        specs = settings["text_specs"].values()
+        are_alike = len({dataclasses.replace(spec, max_length=None) for spec in specs}) == 1
+        is_shared = are_alike if shared_vocabulary is None else shared_vocabulary
+        if checks.flag("shared_vocabulary", is_shared) and not are_alike:
             raise ValueError(
                 "With shared_vocabulary=True, both sides need the same tokenizer options."
             )

@@ -15,11 +15,11 @@ def draw_lengths(
     axes: Axes, title: str, lengths: Mapping[str, np.ndarray], widths: np.ndarray
 ) -> None:
     """Each split's lengths, over the widths that training pads to."""
-    longest = max(int(own.max()) for own in lengths.values())
+    longest = max(int(values.max()) for values in lengths.values())
     step = -(-(longest + 1) // 100)
     edges = np.arange(0, longest + step + 1, step) - 0.5
-    for split, own in lengths.items():
-        shares = np.histogram(own, edges)[0] / len(own)
+    for split, values in lengths.items():
+        shares = np.histogram(values, edges)[0] / len(values)
         axes.stairs(shares, edges, color=SPLIT_COLORS[split], label=split, fill=True, alpha=0.4)
     ticks = np.unique(widths) + 0.5
     axes.vlines(

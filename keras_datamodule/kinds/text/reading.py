@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError, NoSuchColumnError, quote
 from keras_datamodule.kind import Job
 from keras_datamodule.kind.rows.kind import Screen
@@ -41,7 +42,7 @@ class LineRule:
     def is_table(self, path: str) -> bool:
         """Whether the file is named as a table."""
         more = self.table_suffixes
-        return more is None or is_named_as_table(path) or suffix_of(path) in more
+        return more is None or is_named_as_table(path) or _suffix_of(path) in more
 
     def column_of(self, path: str) -> str | None:
         """The column that this file's lines are, or None if it is read as a table."""
@@ -51,9 +52,10 @@ class LineRule:
 def read_texts(job: Job, rule: LineRule, **wanted: Any) -> Table:
     """`job.read_table`, for sources that may also be plain line files."""
     if not job.reads_by_hook:
-        job = dataclasses.replace(job, sources=[_lined(source, rule) for source in job.sources])
+        job = dataclasses.replace(job, sources=[_as_column(s, rule) for s in job.sources])
         for source in job.sources:
-            _check_prose(() if source.files else source.paths, job)
+            if not source.files:
+                _check_plain_text(source.paths, job)
     try:
         table = job.read_table(others=False, **wanted)
     except NoSuchColumnError as error:
@@ -68,6 +70,13 @@ def read_texts(job: Job, rule: LineRule, **wanted: Any) -> Table:
     return table
 
 
+def suffixes_of_tables(job: Job, rule: LineRule) -> list[str]:
+    """The suffixes of the files that were read as tables, so that later sources are read alike."""
+    files = [path for source in job.sources for path in source.files]
+    suffixes = {_suffix_of(path) for path in files if not rule.column_of(path)}
+    return pooling.pooled(lambda: suffixes, lambda pieces: sorted(set().union(*pieces)))
+
+
 def screened(chunks: Spool, screens: Sequence[Screen], job: Job) -> Spool:
     """The rows that pass every screen."""
 
@@ -79,11 +88,11 @@ def screened(chunks: Spool, screens: Sequence[Screen], job: Job) -> Spool:
     return Spool(filter(len, map(passed, chunks)), job.reading.scratch) if screens else chunks
 
 
-def _check_prose(paths: Sequence[str], job: Job) -> None:
-    """An archive or JSON Lines would decode as text, and a model would learn its markup."""
+def _check_plain_text(paths: Sequence[str], job: Job) -> None:
+    """Refuses tar archives and notes JSON Lines: read as text, their markup would be learnt."""
     for index, path in enumerate(paths):
         head = read_head(path, _HEAD_BYTES) if index < _FILES_TRIED else b""
-        if suffix_of(path) in (".tar", ".tgz") or (head[_TAR_MARK] == b"ustar" and b"\0" in head):
+        if _suffix_of(path) in (".tar", ".tgz") or (head[_TAR_MARK] == b"ustar" and b"\0" in head):
             raise DataError(f"{path}: this is a tar archive. Unpack it, and pass the files.")
         if head.strip() and b'"' in head and _JSON_OBJECTS.fullmatch(head):
             note = 'files of JSON objects read as plain text (name them ".jsonl" to read a field)'
@@ -91,7 +100,11 @@ def _check_prose(paths: Sequence[str], job: Job) -> None:
 
 
 def report_unused(job: Job, named: Iterable[str], remedy: str) -> None:
-    """A table may have columns to spare, but nobody lists a file that they don't want read."""
+    """Notes the keys of a dict source that no argument names.
+
+    A spare column is ordinary. A key that holds files, or is "weight", was probably meant to be
+    used, so it also gets a warning.
+    """
     if job.split == "predict":  # It may well be the dict that was trained on.
         return
     known = set(map(fold, named))
@@ -112,7 +125,7 @@ def report_unused(job: Job, named: Iterable[str], remedy: str) -> None:
         )
 
 
-def _lined(source: Source, rule: LineRule) -> Source:
+def _as_column(source: Source, rule: LineRule) -> Source:
     """Gives bare lines, or a bare array of strings or of ids, the name of the text column."""
     if len(getattr(source.data, "shape", ())) == 1 or is_id_array(source.data):
         column = rule.column
@@ -133,6 +146,6 @@ def is_id_array(data: Any) -> bool:
     return isinstance(data, np.ndarray) and data.dtype.kind in "iu"
 
 
-def suffix_of(path: str) -> str:
+def _suffix_of(path: str) -> str:
     """The suffix that tells a file's format: ".csv" for "a.CSV.gz"."""
     return os.path.splitext(unpacked_name(path))[1].lower()

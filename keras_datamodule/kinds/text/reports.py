@@ -23,7 +23,7 @@ _MANY_UNKNOWN = 0.05
 
 @dataclass(frozen=True)
 class TextReport(Report):
-    """The report of a `TextKind` that has these text_specs."""
+    """What all text kinds report: their tokenizers, and the share of unknown tokens."""
 
     text_specs: Mapping[str, Text]
 
@@ -95,7 +95,7 @@ class TextRowReport(TextReport):
         panels = figure.subplots(1, len(fields) + len(self.state.y.specs), squeeze=False)[0]
         buckets = examples["train"].buckets
         for axes, field in zip(panels, fields, strict=False):
-            lengths = {s: lengths_of(parts[s], field, own.ids) for s, own in examples.items()}
+            lengths = {s: lengths_of(parts[s], field, examples[s].ids) for s in examples}
             widths = buckets.widths[field.column] if buckets else np.array([field.max_length])
             pictures.draw_lengths(axes, field.column, lengths, widths)
         rows = as_array(examples["train"].ids)
@@ -140,7 +140,7 @@ class SequenceReport(TextReport):
         figure.set_size_inches(10, 3.5)
         left, right = figure.subplots(1, 2)
         samples = {split: self._sample(split) for split in self.overview.examples}
-        lengths = {split: own.x["padding_mask"].sum(axis=1) for split, own in samples.items()}
+        lengths = {split: batch.x["padding_mask"].sum(axis=1) for split, batch in samples.items()}
         (x, y, weights), buckets = samples["train"], self.overview.examples["train"].buckets
         widths = buckets.longest if buckets else np.array([x["token_ids"].shape[1]])
         pictures.draw_lengths(left, "Rows", lengths, widths)

@@ -10,7 +10,6 @@ import polars as pl
 
 from keras_datamodule.engine.plan.examples import as_array
 from keras_datamodule.engine.plan.randomness import key_of
-from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import quote
 from keras_datamodule.features.categorical import Categorical
 from keras_datamodule.features.feature_set import fields_of
@@ -39,7 +38,7 @@ from keras_datamodule.kinds.text.reading import (
     read_texts,
     report_unused,
     screened,
-    suffix_of,
+    suffixes_of_tables,
 )
 from keras_datamodule.kinds.text.reports import TextReport, TextRowReport
 from keras_datamodule.kinds.text.tokens import bare_ids, encode_texts, start_and_end
@@ -103,13 +102,10 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
 
     def line_rule(self, split: str, state: TextRowState | None) -> LineRule:
         specs = self.roles.features if split == "predict" else self.roles.wanted
-        needed = [
-            *self.texts(split),
-            *(n for n in fields_of(specs)[0] if not self.may_lack(split, n)),
-        ]
-        return LineRule(
-            needed[0] if len(needed) == 1 else None, state.table_suffixes if state else ()
-        )
+        others = [name for name in fields_of(specs)[0] if not self.may_lack(split, name)]
+        needed = [*self.texts(split), *others]
+        column = needed[0] if len(needed) == 1 else None
+        return LineRule(column, state.table_suffixes if state else ())
 
     def may_lack(self, split: str, column: str) -> bool:
         if column in self.roles.weight:  # Weights often exist for training alone.
@@ -127,17 +123,22 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
             note = f"examples that weigh 1, for lack of {quote(lacking[0])}"
             job.reading.ledger.count(note, chunks.rows)
             chunks = Spool((_with_ones(chunk, lacking[0]) for chunk in chunks), job.reading.scratch)
-        files = [path for source in job.sources for path in source.files]
-        keys = {*self.roles.ids, *self.roles.splitters} - specs.keys()
-        # Train's texts may be lists, of words or of ids, where a later source has strings.
-        keys |= {n for n in self.texts(job.split) if chunks.schema.get(n, pl.Null()).is_nested()}
-        types = {name: type_ for name, type_ in table.types.items() if name not in keys}
-        own = {suffix_of(path) for path in files if not rule.column_of(path)}
-        suffixes = pooling.pooled(lambda: own, lambda pieces: sorted(set().union(*pieces)))
-        form = {"column_types": types, "table_suffixes": suffixes}
-        _warn_of_tags(chunks, self.inputs[0], self.roles.labels if state is None else ())
+        form = {
+            "column_types": self._lasting_types(table, job.split, specs),
+            "table_suffixes": suffixes_of_tables(job, rule),
+        }
+        if state is None:
+            _warn_of_tags(chunks, self.inputs[0], self.roles.labels)
         chunks = screened(chunks, self.text_screens(chunks, job.split, state), job)
         return LoadedRows(chunks, table.types, form)
+
+    def _lasting_types(self, table: Table, split: str, specs: Wanted) -> dict[str, Any]:
+        """The column types that later sources are read with too. Ids and groups are left open."""
+        left_open = {*self.roles.ids, *self.roles.splitters} - specs.keys()
+        # Train's texts may be lists, of words or of ids, where a later source has strings.
+        schema = table.chunks.schema
+        left_open |= {name for name in self.texts(split) if schema.get(name, pl.Null()).is_nested()}
+        return {name: type_ for name, type_ in table.types.items() if name not in left_open}
 
     def text_screens(self, chunks: Spool, split: str, state: Any) -> list[Screen]:
         """The checks that each row's texts must pass before anything is learnt from them."""
@@ -243,26 +244,33 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         gather: Callable[[Selection], Batch],
         rows: Ids,
     ) -> Examples:
-        """Examples of these lengths, from these stored rows, with their buckets and budget."""
+        """Makes the `Examples`, with the widths, buckets and token budget that the options ask for.
+
+        Args:
+            lengths: For each text column, the length of each of `ids`.
+            rows: The stored rows that the examples come from, which hold their other features.
+        """
         labelled = split != "predict"
         widths = state.x.widths(part, as_array(rows)) if state.x.specs else {}
         budget, buckets, fixed = self.lengths.batch_tokens, None, {}
         if self.pads_to_max_length:
             fixed = {field.column: field.max_length or 0 for field in state.fields(labelled)}
             count = self.lengths.rows_for(max(fixed.values()), "max_length")
-            budget = count and count * max(widths.values(), default=1)  # The plan counts free axes.
+            # The plan divides the budget by the widest free axis, and fixed texts aren't one.
+            budget = count and count * max(widths.values(), default=1)
         else:
-            widths |= {column: int(own.max(initial=1)) for column, own in lengths.items()}
-            # Without a label, outputs tend to have a width too, and must all have the same.
+            widths |= {column: int(each.max(initial=1)) for column, each in lengths.items()}
+            # A model with no label often has an output for each token. To be joined, its
+            # predictions must all have one width, so they get no buckets.
             if len(ids) and (labelled or self.roles.labels):
                 buckets = self.lengths.buckets(lengths, in_order=not labelled)
 
         def at_fixed_widths(selection: Selection) -> Batch:
             return gather(replace(selection, widths={**selection.widths, **fixed}))
 
-        multiple, has_tokens = self.lengths.batch_multiple, bool(self.targets)
-        own = at_fixed_widths if fixed else gather
-        return Examples(ids, own, widths, buckets, budget, multiple, token_weights=has_tokens)
+        multiple, by_token = self.lengths.batch_multiple, bool(self.targets)
+        gathers = at_fixed_widths if fixed else gather
+        return Examples(ids, gathers, widths, buckets, budget, multiple, token_weights=by_token)
 
     def gather(
         self, part: Part, state: TextRowState, selection: Selection, labelled: bool
@@ -271,20 +279,20 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         rows, widths, key = selection.ids, selection.widths, selection.key
         x: dict[str, Any] = {}
         for field in state.inputs:
-            texts, own = [part[stored_name(column)] for column in field.columns], rows
+            texts, picked = [part[stored_name(column)] for column in field.columns], rows
             if self.noise and key is not None:
                 texts = [
                     self.noise.apply(text, rows, key_of(key, column), field.tokenizer)
                     for text, column in zip(texts, field.columns, strict=True)
                 ]
-                own = np.arange(len(rows))
-            x |= field.gather(texts, own, widths[field.column])
+                picked = np.arange(len(rows))
+            x |= field.gather(texts, picked, widths[field.column])
         if state.x.specs:
             x |= state.x.gather(part, rows, widths)
         return state.with_labels(x, part, rows, None) if labelled else Batch(x)
 
     def graph(self, model: Any, state: TextRowState, extras: Extras) -> ServingGraph:
-        if type(self) is not TextRowKind:  # Those predict texts or tags, which takes Python.
+        if type(self) is not TextRowKind:  # Subclasses predict texts or tags, which needs Python.
             return super().graph(model, state, extras)
         return text_graph(model, state, extras, self.pads_to_max_length)
 
@@ -293,10 +301,11 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
 
 
 def _warn_of_tags(chunks: Spool, text: str, labels: Sequence[str]) -> None:
-    """A list of classes in each row is a set of labels. With one for each word, it is tags."""
+    """Warns if a label has an entry for each word, as the user probably meant to tag words."""
     for label in labels:
         if chunks.rows and all(chunks.schema[name] == pl.List for name in (text, label)):
-            words, classes = (own.list.len() for own in next(chunks.select([text, label])).frame)
+            frame = next(chunks.select([text, label])).frame
+            words, classes = frame[text].list.len(), frame[label].list.len()
             if words.equals(classes) and words.n_unique() > 1:
                 warnings.warn(
                     f"{quote(label)} has an entry for each token of {quote(text)}, and is taken "

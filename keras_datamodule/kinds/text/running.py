@@ -13,16 +13,17 @@ from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError
 from keras_datamodule.features import words
 from keras_datamodule.features.text import texts_of
-from keras_datamodule.features.tokenizer import Markers, Tokenizer, in_parts
+from keras_datamodule.features.tokenizer import Markers, Tokenizer, flat, in_parts
 from keras_datamodule.kinds.text.tokens import count_controls, start_and_end
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.spool import Spool
 
 
 class RunningText:
-    """The lines of some sources, cut into runs: each source's train, eval and test, in that order.
+    """The lines of some sources, cut into runs. A run is the stretch of a source in one split.
 
-    The cuts must be known before the vocabulary is, so they go by the tokens of `rule`.
+    Each source has its train, then its eval, then its test. The cuts must be known before the
+    vocabulary is, so they count the tokens of `rule`, such as "word", and not a tokenizer's.
 
     Args:
         ended: For each source, whether its last line has a line end. All other lines do.
@@ -43,7 +44,7 @@ class RunningText:
         self.splits = np.tile(_runs_of(hold_out)[0], len(ended))
 
     def divide(self, hold_out: HoldOut) -> None:
-        """Places the cuts. A fold trains on all before its eval, and leaves the rest unused."""
+        """Places the cuts. A fold trains on the text before its eval, and leaves the rest."""
         self.splits = np.tile(_runs_of(hold_out)[0], len(self._totals))
         if not hold_out:
             return
@@ -85,11 +86,12 @@ class RunningText:
                 yield source, pl.concat([lines[:-1] + "\n", lines[-1:]])
 
     def _bare_parts(self) -> Iterator[tuple[int, pl.Series]]:
+        """As `_parts`, but without line ends. A row that holds several lines is split."""
         for chunk in self.chunks:
             sources = chunk.places["source"]
             for source in sources.unique(maintain_order=True):
                 rows = texts_of(chunk, self._column).filter(sources == source)
-                lines = rows.str.strip_suffix("\n").str.split("\n").explode(empty_as_null=False)
+                lines = flat(rows.str.strip_suffix("\n").str.split("\n"))
                 for part in in_parts(lines, lowercase=False):
                     yield source, part
 
@@ -104,7 +106,10 @@ class RunningText:
 
 
 def _runs_of(hold_out: HoldOut) -> tuple[np.ndarray, list[bool]]:
-    """The splits of a source's runs, and which of the three possible runs those are."""
+    """The splits of a source's runs, and which of the three possible runs those are.
+
+    With only a `test_size`: [TRAIN, TEST] and [True, False, True].
+    """
     if hold_out.fold:
         return np.array([TRAIN, EVAL, UNUSED], np.uint8), [True] * 3
     asked = [True, bool(hold_out.eval_size), bool(hold_out.test_size)]
@@ -124,6 +129,7 @@ def _run_ends(hold_out: HoldOut, totals: np.ndarray) -> np.ndarray:
                 "train the first on. Take fewer folds, or lower `eval_size`."
             )
     held = np.minimum(apportion(evals, totals), totals)
+    # After eval come the test tokens and, in a fold, the evals of the later folds.
     later = np.minimum(apportion(tests, totals) + held * (count - 1 - index), totals - held)
     sizes = np.stack([totals - held - later, held, later], axis=1)[:, _runs_of(hold_out)[1]]
     return np.cumsum(sizes).reshape(sizes.shape)
@@ -136,8 +142,7 @@ class RunningIds(RunningText):
         for chunk in self.chunks:
             sources, column = chunk.places["source"], chunk.frame[self._column]
             for source in sources.unique(maintain_order=True):
-                own = column.filter(sources == source)
-                yield source, own.explode(empty_as_null=False).drop_nulls().cast(pl.Int32)
+                yield source, flat(column.filter(sources == source)).drop_nulls().cast(pl.Int32)
 
     def _count(self, lines: pl.Series) -> int:
         return len(lines)
@@ -149,7 +154,7 @@ class RunningIds(RunningText):
 def stream_ids(
     tokenizer: Tokenizer, lines: pl.Series, is_pretrained: bool, ledger: Ledger
 ) -> np.ndarray:
-    """The ids of consecutive lines. Each line end is a token: the end token, if it has no other."""
+    """The ids of consecutive lines. The end token replaces a "\\n" that the tokenizer drops."""
     if lines.dtype.is_integer():
         return lines.to_numpy()
     if not is_pretrained:

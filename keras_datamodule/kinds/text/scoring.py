@@ -53,10 +53,10 @@ def with_batches(model: Any, request: Request) -> Iterator[tuple[Any, Batch]]:
         yield outputs, request.examples.gather(Selection(ids, request.examples.widths))
 
 
-def score_tokens(scores: Any, y: np.ndarray, counts: np.ndarray, classes: int) -> TokenScores:
-    """Scores the places of `y` where `counts`. Padding may hold anything, NaN included."""
+def score_tokens(scores: Any, y: np.ndarray, is_target: np.ndarray, classes: int) -> TokenScores:
+    """Scores the places of `y` where `is_target`. Padding may hold anything, NaN included."""
     shape: Any = getattr(scores, "shape", ())
-    rows, places = np.nonzero(counts.reshape(len(y), -1))
+    rows, places = np.nonzero(is_target.reshape(len(y), -1))
     is_narrow = len(shape) == 3 and shape[1] <= places.max(initial=0)
     if len(shape) != y.ndim + 1 or shape[-1] < classes or is_narrow:
         raise ValueError(
@@ -65,18 +65,19 @@ def score_tokens(scores: Any, y: np.ndarray, counts: np.ndarray, classes: int) -
             f"{shape or type(scores).__name__}"
         )
     truth = y.reshape(len(y), -1)[rows, places]
-    own = scores.reshape(len(y), -1, shape[-1])[rows, places].astype(np.float32, copy=False)
-    each, best = np.arange(len(own)), own.argmax(axis=1)
-    top, right = own[each, best], own[each, truth]
+    values = scores.reshape(len(y), -1, shape[-1])[rows, places].astype(np.float32, copy=False)
+    each, best = np.arange(len(values)), values.argmax(axis=1)
+    top, of_truth = values[each, best], values[each, truth]
     with np.errstate(invalid="ignore", divide="ignore"):
-        sums = own.sum(axis=1)
-        # Outputs that aren't probabilities already are logits. float16 is coarse.
-        if not (np.abs(sums - 1) > 0.02).any() and not (own < 0).any():
-            loss = np.where(np.isnan(sums), np.nan, -np.log(right))
+        sums = values.sum(axis=1)
+        # Outputs are taken for probabilities if none is negative and each row sums to about 1
+        # (float16 is coarse). Anything else is logits.
+        if not (np.abs(sums - 1) > 0.02).any() and not (values < 0).any():
+            loss = np.where(np.isnan(sums), np.nan, -np.log(of_truth))
             return TokenScores(rows, places, truth, best, top, loss)
-        own -= top[:, None]
-        total = np.exp(own, out=own).sum(axis=1)
-        return TokenScores(rows, places, truth, best, 1 / total, np.log(total) + top - right)
+        values -= top[:, None]
+        total = np.exp(values, out=values).sum(axis=1)
+        return TokenScores(rows, places, truth, best, 1 / total, np.log(total) + top - of_truth)
 
 
 def totals(scored: TokenScores, rows: int) -> dict[str, np.ndarray]:

@@ -51,7 +51,7 @@ class StreamState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class StreamKind(TextKind):
-    """The units are documents, prompts, or the runs of a `RunningText`.
+    """A unit is a document with `pack`, a prompt in prediction, or else a run of `RunningText`.
 
     `LanguageModelDataModule` describes the settings.
     """
@@ -94,9 +94,8 @@ class StreamKind(TextKind):
         if self.pack or job.split == "predict":
             job.count_units(chunks.sources() if chunks.rows else np.zeros(0, int))
             return chunks
-        cut_by = (
-            str(self.input_spec.tokenizer) if self.input_spec.tokenizer in RULES else "whitespace"
-        )
+        tokenizer = str(self.input_spec.tokenizer)
+        cut_by = tokenizer if tokenizer in RULES else "whitespace"
         ended = [self._ends_its_last_line(source, job, rule) for source in job.sources]
         running = (RunningIds if are_ids else RunningText)(chunks, column, ended, cut_by, job.sizes)
         job.part.info["units"] = [len(running.splits) // sources] * sources
@@ -112,13 +111,14 @@ class StreamKind(TextKind):
         if takes_ids and all(is_id_array(source.data) for source in job.sources):
             return read()
         chunks = read(**{column: "text"})
+        # If the text is all digits, and the format has types, read it again to see its own type.
         is_typed = takes_ids and not job.reads_by_hook and not id_types([column], job.sources)
         has_digits = is_typed and chunks.schema[column] == pl.String
         if has_digits:
             first = next(chunks.select([column])).frame[column].head(64)
             has_digits = first.str.contains(r"^-?\d+$").all()
-        if pooling.as_first(has_digits) and (own := read()).schema[column].is_integer():
-            return own
+        if pooling.as_first(has_digits) and (typed := read()).schema[column].is_integer():
+            return typed
         return chunks
 
     def _ends_its_last_line(self, source: Source, job: Job, rule: LineRule) -> bool:
@@ -193,13 +193,15 @@ class StreamKind(TextKind):
     def _running(
         self, part: Part, split: str, runs: Ids, tokenizer: Tokenizer
     ) -> tuple[TokenWindows, TokenStream, Notes]:
-        # Each piece of a source has runs of its own. Those of one split follow each other.
+        """The windows of a running text, with one stretch of the stream for each source."""
+        # A source that was prepared in pieces has a run for each piece, and some may be empty. One
+        # split's runs lie end to end, so its stretch begins at the first that has tokens.
         shift, all_lengths = 1 + self.lead, part["run_lengths"]
-        own, starts = pick(all_lengths, runs), pick(offsets_of(all_lengths), runs)
+        sizes, starts = pick(all_lengths, runs), pick(offsets_of(all_lengths), runs)
         bounds = source_bounds(part, as_array(runs))
-        lengths = np.diff(offsets_of(own)[bounds])
+        lengths = np.diff(offsets_of(sizes)[bounds])
         pairs = itertools.pairwise(bounds)
-        firsts = np.array([starts[a + np.argmax(own[a:b] > 0)] for a, b in pairs])
+        firsts = np.array([starts[a + np.argmax(sizes[a:b] > 0)] for a, b in pairs])
         next_only = self.target_mode == "next"
         windows = TokenWindows(
             firsts, lengths - shift, self.sequence_length, self.stride, next_only
@@ -217,15 +219,15 @@ class StreamKind(TextKind):
     ) -> tuple[TokenWindows, PackedDocuments, Notes]:
         texts, rows, notes = part["texts"], as_array(units), {}
         lengths = texts.offsets[rows + 1] - texts.offsets[rows]
-        most = (self.input_spec.max_length or np.inf) - 1  # The end token takes a place.
+        room = (self.input_spec.max_length or np.inf) - 1  # The end token takes a place.
         if split == "train":
-            dropped = (lengths > most) & (self.lengths.too_long == "drop")
+            dropped = (lengths > room) & (self.lengths.too_long == "drop")
             notes["empty documents dropped"] = int((lengths == 0).sum())
             notes["documents dropped as too long"] = int(dropped.sum())
             keep = (lengths > 0) & ~dropped
             rows, lengths = rows[keep], lengths[keep]
-        notes["documents truncated"] = int((lengths > most).sum())
-        lengths = np.minimum(lengths, most).astype(np.int64)
+        notes["documents truncated"] = int((lengths > room).sum())
+        lengths = np.minimum(lengths, room).astype(np.int64)
         special = tokenizer.pad_id, *start_and_end(tokenizer)
         starts = texts.offsets[rows + 1] - lengths if self.tokens.keeps_end else texts.offsets[rows]
         documents = PackedDocuments(texts.values, starts, lengths, special, self.has_segments)
@@ -236,10 +238,10 @@ class StreamKind(TextKind):
 
     def held_out(self, part: Part, state: StreamState, split: str, examples: Examples) -> Examples:
         """Windows in which every token is a target once, whatever the stride of training."""
-        once = 1 if self.target_mode == "next" else self.sequence_length
-        if self.stride == once:
+        stride = 1 if self.target_mode == "next" else self.sequence_length
+        if self.stride == stride:
             return examples
-        return replace(self, stride=once).examples(part, state, split, units_of(part, split))
+        return replace(self, stride=stride).examples(part, state, split, units_of(part, split))
 
     def predict(self, model: Any, request: Request, state: StreamState) -> pl.DataFrame:
         """Gives the token after each prompt or window, and a window's loss over all its targets."""
@@ -251,12 +253,12 @@ class StreamKind(TextKind):
             return {"ids": ids, "chances": chances}
 
         def score(scores: Any, batch: Batch) -> dict[str, np.ndarray]:
-            counts = np.ones(len(batch.y)) if batch.sample_weight is None else batch.sample_weight
-            scored = scoring.score_tokens(scores, batch.y, counts, len(tokenizer))
+            weights = np.ones(len(batch.y)) if batch.sample_weight is None else batch.sample_weight
+            scored = scoring.score_tokens(scores, batch.y, weights, len(tokenizer))
             totals = scoring.totals(scored, len(batch.y))
             last = np.cumsum(totals["tokens"]) - 1
-            own = {"ids": scored.best, "chances": scored.probability, "truth": scored.truth}
-            return {name: values[last] for name, values in own.items()} | totals
+            by_token = {"ids": scored.best, "chances": scored.probability, "truth": scored.truth}
+            return {name: values[last] for name, values in by_token.items()} | totals
 
         if request.has_truth:
             found = joined([score(*pair) for pair in scoring.with_batches(model, request)])

@@ -79,7 +79,7 @@ class WordRuns:
         return np.sort(np.concatenate(found))
 
     def lengths(self, firsts: np.ndarray) -> np.ndarray:
-        """The pieces of each run. Only a single word can have more than there is room for."""
+        """How many pieces each run has. Only a run of one long word can exceed `room`."""
         return self.pieces.offsets[self.stops(firsts)] - self.pieces.offsets[firsts]
 
     def words(self, firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -100,7 +100,7 @@ class TaggingState(TextRowState):
 
 @dataclass(frozen=True, kw_only=True)
 class TaggingKind(TextRowKind):
-    """The one input is the words, and the one target the tags. See `TaggingDataModule`."""
+    """`inputs` names the column of words, and `targets` that of tags. See `TaggingDataModule`."""
 
     given_names: tuple[str, ...]
 
@@ -167,23 +167,24 @@ class TaggingKind(TextRowKind):
         else:
             pieces = tokenizer.encode_words(words)
             count_controls(pieces.values, tokenizer, ledger)
-        if (is_lost := pieces.lengths == 0).any():  # BERT drops invisible characters, for one.
+        if (is_lost := pieces.lengths == 0).any():  # BERT, for example, drops invisible signs.
             ledger.count("words with no piece, given the unknown token", is_lost.sum())
             values = np.insert(pieces.values, pieces.offsets[:-1][is_lost], stand_in_id(tokenizer))
             pieces = Ragged.from_lengths(values, pieces.lengths + is_lost)
         if job.split == "predict":
             ids = Ragged.from_lengths(np.zeros(len(words), np.int32), lists.list.len().to_numpy())
         else:
-            own = tags.heads(tags.lists_of(chunk, self.targets[0]), lists.list.len())
-            ids = tags.tag_ids(own, state.class_names)
+            row_tags = tags.heads(tags.lists_of(chunk, self.targets[0]), lists.list.len())
+            ids = tags.tag_ids(row_tags, state.class_names)
         job.part.append({"pieces": pieces, "tags": ids})
         job.part.append_frame("words", words.to_frame("word"))
 
     def _runs(self, part: Part, state: TextRowState) -> tuple[WordRuns, TokenField]:
         [field] = state.for_part(part).inputs
-        most = min(filter(None, [field.max_length, self.lengths.room("train"), 1 << 30]))
-        field = replace(field, max_length=most, keeps_end=False)
-        return WordRuns(part["pieces"], part["tags"], most - field.marker_count), field
+        # Every split is cut alike: at `max_length`, or at what the token budget allows.
+        longest = min(filter(None, [field.max_length, self.lengths.room("train"), 1 << 30]))
+        field = replace(field, max_length=longest, keeps_end=False)
+        return WordRuns(part["pieces"], part["tags"], longest - field.marker_count), field
 
     def examples(self, part: Part, state: TextRowState, split: str, units: Ids) -> Examples:
         (runs, field), labelled = self._runs(part, state), split != "predict"
@@ -219,8 +220,8 @@ class TaggingKind(TextRowKind):
     def predict(self, model: Any, request: Request, state: Any) -> pl.DataFrame:
         (runs, field), count = self._runs(request.part, state), state.num_classes
         firsts, found = as_array(request.examples.ids), []
-        for scores, own in scoring.with_ids(model, request):
-            _, owners, places = runs.words(own)
+        for scores, batch_firsts in scoring.with_ids(model, request):
+            _, owners, places = runs.words(batch_firsts)
             places += len(field.markers.before)
             shape: Any = getattr(scores, "shape", ())
             if shape[2:] != (count,) or shape[1] <= places.max():

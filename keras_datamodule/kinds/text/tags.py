@@ -49,7 +49,8 @@ def screen_tags(
         chunk = chunk.reject(differs, tags, problem, ledger)
     lists, tag = lists_of(chunk, tags), pl.element()
     are_ids = holds_ids(lists.dtype)
-    is_known = tag < count if are_ids else tag != "" if names is None else tag.is_in(list(names))
+    is_named = tag != "" if names is None else tag.is_in(list(names))
+    is_known = tag < count if are_ids else is_named
     known = lists.list.eval(is_known.fill_null(False))
     if not (bad := ~known.list.all()).any():
         return chunk

@@ -25,7 +25,8 @@ ANSWER = "\ufdd0"  # Stands in for an answer. Unicode keeps this code point out 
 
 _MOST_ADDED = 1 << 20  # The characters that a template may write beyond a few times the messages'.
 _MOST_STEPS = 1 << 20  # The numbers that `range` may give for one conversation.
-# Transformers' own tag for marking answers. They are found without it here.
+# Transformers marks answers with {% generation %}. Jinja lacks that tag and `with_answers` doesn't
+# need it, so it is replaced by {% if true %}.
 _GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 
 
@@ -37,7 +38,7 @@ def _refuse(message: str) -> NoReturn:
     raise TemplateFault(message)
 
 
-def _shared(one: str, other: str) -> int:
+def _common_prefix(one: str, other: str) -> int:
     """How many characters two texts have in common at their start."""
     return len(os.path.commonprefix([one, other]))  # noqa: RUF071 (These are no paths.)
 
@@ -48,7 +49,7 @@ def _to_json(value: Any, **options: Any) -> str:
 
 def _bounded(_: Any, operator: str, left: Any, right: Any) -> Any:
     """`*` and `**`, unless the result would fill the memory."""
-    sizes = [len(own) if hasattr(own, "__len__") else abs(own) for own in (left, right)]
+    sizes = [len(side) if hasattr(side, "__len__") else abs(side) for side in (left, right)]
     if sizes[0] * sizes[1] > _MOST_ADDED or (operator == "**" and sizes[1] > 64):
         _refuse(f"the result of {operator} is too large")
     return left * right if operator == "*" else left**right
@@ -113,14 +114,11 @@ class ChatTemplate:
         text, found = self.render(messages), list[tuple[int, int]]()
         for index, message in enumerate(messages):
             if message["role"] == "assistant":
-                swapped = [
-                    *messages[:index],
-                    {**message, "content": ANSWER},
-                    *messages[index + 1 :],
-                ]
+                swapped = list(messages)
+                swapped[index] = {**message, "content": ANSWER}
                 before, is_written, after = self.render(swapped).partition(ANSWER)
-                start = _shared(text, before)
-                stop = len(text) - _shared(text[start:][::-1], after[::-1])
+                start = _common_prefix(text, before)
+                stop = len(text) - _common_prefix(text[start:][::-1], after[::-1])
                 if not is_written or (end := text.find(closing, stop)) < 0:
                     _refuse(f"it doesn't write answer {len(found) + 1} with {closing} after it")
                 found.append((start, end + len(closing)))

@@ -17,8 +17,8 @@ from keras_datamodule.readers.chunk import Chunk
 
 CONTROLS = "special tokens written in the text (split_special_tokens=True keeps them text)"
 
-# Unicode keeps these code points out of all text. `ESCAPE` inside a special token hides it from
-# `encode_around`.
+# Two Unicode noncharacters, which real text doesn't hold. `encode_around` takes a special token
+# with `ESCAPE` inside it for plain text, and puts `_BORDER` where it splits a text.
 ESCAPE, _BORDER = "\ufdd1", "\ufdd2"
 
 
@@ -109,7 +109,10 @@ def encode_texts(chunk: Chunk, column: str, tokenizer: Tokenizer, ledger: Ledger
 
 
 def encode_around(texts: pl.Series, special: Sequence[int], tokenizer: Tokenizer) -> Ragged:
-    """Tokenises texts in which these special tokens are written out, with any tokenizer."""
+    """Tokenises texts in which the `special` tokens are written out, as in "a cat</s>".
+
+    Most tokenizers would cut "</s>" into pieces, so only the text around it is given to them.
+    """
     ids = {tokenizer.vocabulary[i]: i for i in special if tokenizer.vocabulary[i]}
     pattern = "|".join(map(pl.escape_regex, sorted(ids, key=len, reverse=True)))
     # "a</s>b" -> ["a", "</s>", "b"]: every second piece is a special token.
@@ -118,9 +121,9 @@ def encode_around(texts: pl.Series, special: Sequence[int], tokenizer: Tokenizer
     found = pieces.replace_strict(ids, default=-1, return_dtype=pl.Int32).to_numpy()
     is_special = found >= 0
     plain = pieces.set(pl.Series(is_special), "").str.replace_all(ESCAPE, "", literal=True)
-    own = tokenizer.encode_column(plain)
-    values = np.insert(own.values, own.offsets[:-1][is_special], found[is_special])
-    offsets = offsets_of(own.lengths + is_special)[offsets_of(lists.list.len().to_numpy())]
+    encoded = tokenizer.encode_column(plain)
+    values = np.insert(encoded.values, encoded.offsets[:-1][is_special], found[is_special])
+    offsets = offsets_of(encoded.lengths + is_special)[offsets_of(lists.list.len().to_numpy())]
     return Ragged(values, offsets)
 
 

@@ -18,7 +18,7 @@ class TokenWindows:
         whole: Whether a window must be full. If not, a last short one takes what is left.
 
     Attributes:
-        counts: [stretches] The windows of each. They are numbered through.
+        counts: [stretches] How many windows each has. Their numbers run on across stretches.
     """
 
     def __init__(
@@ -28,6 +28,7 @@ class TokenWindows:
         if whole:
             counts = (sizes - length) // stride + 1
         else:
+            # Enough windows to reach the end, but none that would start beyond it.
             counts = np.minimum(1 - np.minimum(length - sizes, 0) // stride, -(-sizes // stride))
         self.counts = np.maximum(counts, 0)
         self._numbers = offsets_of(self.counts)
