@@ -6,16 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 
 from keras_datamodule.engine.arrays import Ragged, offsets_of, pad_runs, spans
-from keras_datamodule.engine.plan.examples import Ids
 from keras_datamodule.engine.store.columns import Part
-from keras_datamodule.errors import DataError
 from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.features.text import check_room
 from keras_datamodule.features.tokenizer import Markers, PairMarkers, Tokenizer
-from keras_datamodule.kind import Request
 from keras_datamodule.kind.rows.state import RowState
 from keras_datamodule.kinds.text.kind import TAKES_IDS
 
@@ -24,11 +20,11 @@ UNMARKED = "ids as given"  # In a part's `info`: the columns of ids that get no 
 
 @dataclass(frozen=True)
 class TokenField:
-    """One text column. The store has its ids bare, so no option here causes a rebuild.
+    """One text column. Its ids are stored whole and unmarked, so these options need no new store.
 
     Attributes:
         column: Its name in the source.
-        prefix: Starts its keys in `x`.
+        prefix: Starts its keys in `x`: "encoder_" makes "encoder_token_ids".
         keeps_end: Whether a long text loses its start.
         has_segments: Whether `x` has its `segment_ids`.
     """
@@ -64,6 +60,7 @@ class TokenField:
         before, after = self.markers
         starts, stops = texts.offsets[rows], texts.offsets[rows + 1]
         ends = np.minimum(stops - starts + len(before), width - len(after))
+        # Each run starts early by the markers in front, which then overwrite those places.
         firsts = stops - ends if self.keeps_end else starts - len(before)
         ids, mask = pad_runs(texts.values, firsts, ends + len(after), width, self.tokenizer.pad_id)
         if before:
@@ -77,7 +74,7 @@ class TokenField:
         return self.inputs(*self.pad(texts[0], rows, width))
 
     def inputs(self, ids: np.ndarray, mask: np.ndarray, segments: Any = None) -> dict[str, Any]:
-        """Those arrays under their keys."""
+        """Names the arrays: "token_ids", "padding_mask" and perhaps "segment_ids"."""
         x = {f"{self.prefix}token_ids": ids, f"{self.prefix}padding_mask": mask}
         if self.has_segments:
             x[f"{self.prefix}segment_ids"] = np.zeros_like(ids) if segments is None else segments
@@ -143,7 +140,7 @@ class TextRowState(RowState):
         learnt: Mapping[str, Any],
         tokenizers: Mapping[str, Tokenizer],
         inputs: Sequence[TokenField],
-        targets: Sequence[TokenField],
+        targets: Sequence[TokenField] = (),
     ) -> None:
         super().__init__(learnt, labels_by_name=False)
         self.tokenizers, self.inputs, self.targets = tokenizers, inputs, targets
@@ -151,49 +148,28 @@ class TextRowState(RowState):
         self.takes_ids = learnt.get(TAKES_IDS, False)
 
     def for_part(self, part: Part) -> Self:
-        """The state for one source. Ids that came ready have whatever markers they need."""
-        own, given = copy.copy(self), part.info.get(UNMARKED, ())
-        own.inputs = [replace(f, markers=Markers()) if f.column in given else f for f in own.inputs]
-        return own
+        """The state for one source. Columns that came as ids get no markers unless asked for."""
+        state, given = copy.copy(self), part.info.get(UNMARKED, ())
+        state.inputs = [
+            replace(field, markers=Markers()) if field.column in given else field
+            for field in self.inputs
+        ]
+        return state
 
     def unweighted(self) -> Self:
         """The state without the column of weights, which scores don't heed."""
-        own = copy.copy(self)
-        own.weight = FeatureSet({}, {})
-        return own
+        state = copy.copy(self)
+        state.weight = FeatureSet({}, {})
+        return state
 
-    def token_weights(self, counts: np.ndarray, part: Part, rows: np.ndarray) -> np.ndarray:
-        """`[rows, places]`: each row's weight at the places that count, and 0 elsewhere."""
-        weights = counts.astype(np.float32)
-        for own in self.weight.gather(part, rows).values() if self.weight.specs else ():
-            weights *= own[:, None]
+    def token_weights(self, is_target: np.ndarray, part: Part, rows: np.ndarray) -> np.ndarray:
+        """`[rows, places]`: each row's weight where `is_target`, and 0 elsewhere."""
+        weights = is_target.astype(np.float32)
+        if self.weight.specs:
+            [row_weights] = self.weight.gather(part, rows).values()
+            weights *= row_weights[:, None]
         return weights
 
     def fields(self, labelled: bool) -> list[TokenField]:
         """The texts that a source has."""
         return [*self.inputs, *(self.targets if labelled else ())]
-
-
-def units_of(part: Part, split: str) -> Ids:
-    """The units of a split, which has all of a source's unless some were held out."""
-    return part.get(f"units of {split}", range(sum(part.info["units"])))
-
-
-def row_ids(request: Request, rows: np.ndarray) -> pl.DataFrame:
-    """The ids of these rows of the source, for a frame that has several lines for each."""
-    return replace(request, examples=replace(request.examples, ids=rows)).ids()
-
-
-def read_ids(values: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """`values[places]`, with anything at all for the places outside, which callers overwrite."""
-    return values.take(places, mode="clip") if len(values) else np.zeros(places.shape, np.int32)
-
-
-def start_and_end(tokenizer: Tokenizer) -> tuple[int, int]:
-    """The ids that open and close a text. T5 opens with its padding, and GPT-2 with its end."""
-    if tokenizer.end_id is None:
-        raise DataError(
-            "The tokenizer has no end token, such as </s> or [SEP], and texts must be marked with "
-            "one here. Name one with `end_token`, or use another `tokenizer`."
-        )
-    return tokenizer.pad_id if tokenizer.start_id is None else tokenizer.start_id, tokenizer.end_id

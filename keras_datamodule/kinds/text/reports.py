@@ -15,6 +15,7 @@ from keras_datamodule.kind.pictures import Figure
 from keras_datamodule.kinds.text import pictures
 from keras_datamodule.kinds.text.admission import lengths_of
 from keras_datamodule.kinds.text.fields import TextRowState
+from keras_datamodule.kinds.text.parts import units_of
 
 _SAMPLE_VALUES = 1 << 20
 _MANY_UNKNOWN = 0.05
@@ -22,16 +23,16 @@ _MANY_UNKNOWN = 0.05
 
 @dataclass(frozen=True)
 class TextReport(Report):
-    """The report of a `TextKind` that has these recipes."""
+    """What all text kinds report: their tokenizers, and the share of unknown tokens."""
 
-    recipes: Mapping[str, Text]
+    text_specs: Mapping[str, Text]
 
     def details(self) -> dict[str, Any]:
         tokenizers = self.state.tokenizers
         is_shared = len(set(map(id, tokenizers.values()))) == 1
         details: dict[str, Any] = {}
         for side, tokenizer in tokenizers.items():
-            name = "none" if isinstance(tokenizer, IdTokenizer) else self.recipes[side].tokenizer
+            name = "none" if isinstance(tokenizer, IdTokenizer) else self.text_specs[side].tokenizer
             summary = f"{name}, {tokenizer.vocab_size:,} ids"
             details["tokenizer" if is_shared else f"{side} tokenizer"] = summary
         shares = {split: f"{self._unknown_share(split):.1%}" for split in self.overview.examples}
@@ -94,7 +95,7 @@ class TextRowReport(TextReport):
         panels = figure.subplots(1, len(fields) + len(self.state.y.specs), squeeze=False)[0]
         buckets = examples["train"].buckets
         for axes, field in zip(panels, fields, strict=False):
-            lengths = {s: lengths_of(parts[s], field, own.ids) for s, own in examples.items()}
+            lengths = {s: lengths_of(parts[s], field, examples[s].ids) for s in examples}
             widths = buckets.widths[field.column] if buckets else np.array([field.max_length])
             pictures.draw_lengths(axes, field.column, lengths, widths)
         rows = as_array(examples["train"].ids)
@@ -139,7 +140,7 @@ class SequenceReport(TextReport):
         figure.set_size_inches(10, 3.5)
         left, right = figure.subplots(1, 2)
         samples = {split: self._sample(split) for split in self.overview.examples}
-        lengths = {split: own.x["padding_mask"].sum(axis=1) for split, own in samples.items()}
+        lengths = {split: batch.x["padding_mask"].sum(axis=1) for split, batch in samples.items()}
         (x, y, weights), buckets = samples["train"], self.overview.examples["train"].buckets
         widths = buckets.longest if buckets else np.array([x["token_ids"].shape[1]])
         pictures.draw_lengths(left, "Rows", lengths, widths)
@@ -184,7 +185,7 @@ class StreamReport(TextReport):
     def _unit_lengths(self, split: str) -> np.ndarray:
         part = self.overview.parts[split]
         lengths = part["texts"].lengths if "texts" in part else part["run_lengths"]
-        return pick(lengths, part.get(f"units of {split}", range(len(lengths))))
+        return pick(lengths, units_of(part, split))
 
 
 def _id_keys(x: Mapping[str, Any]) -> dict[str, str]:

@@ -10,7 +10,6 @@ import polars as pl
 
 from keras_datamodule.engine.plan.examples import as_array
 from keras_datamodule.engine.plan.randomness import key_of
-from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import quote
 from keras_datamodule.features.categorical import Categorical
 from keras_datamodule.features.feature_set import fields_of
@@ -21,7 +20,7 @@ from keras_datamodule.features.tokenizer import Markers, Tokenizer
 from keras_datamodule.kind import Batch, Examples, Ids, Job, Json, Overview, Part, Selection
 from keras_datamodule.kind.graph import ServingGraph
 from keras_datamodule.kind.request import Extras
-from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Wanted
+from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Screen, Wanted
 from keras_datamodule.kind.rows.roles import Roles
 from keras_datamodule.kinds.text.admission import admit
 from keras_datamodule.kinds.text.fields import (
@@ -29,7 +28,6 @@ from keras_datamodule.kinds.text.fields import (
     PairField,
     TextRowState,
     TokenField,
-    start_and_end,
     stored_name,
 )
 from keras_datamodule.kinds.text.graph import text_graph
@@ -40,10 +38,10 @@ from keras_datamodule.kinds.text.reading import (
     read_texts,
     report_unused,
     screened,
-    suffix_of,
+    suffixes_of_tables,
 )
-from keras_datamodule.kinds.text.reports import TextRowReport
-from keras_datamodule.kinds.text.tokens import encode_texts
+from keras_datamodule.kinds.text.reports import TextReport, TextRowReport
+from keras_datamodule.kinds.text.tokens import bare_ids, encode_texts, start_and_end
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tables import Table
@@ -59,7 +57,6 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         pair: The column that is joined to the first input, if there is one.
         has_segments: Whether the first input has `segment_ids`.
         first_prefix: Starts the keys of the first input. The others' start with their column.
-        generates: Whether a decoder produces the target.
     """
 
     roles: Roles
@@ -72,7 +69,7 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
     noise: Noise
 
     first_prefix: ClassVar[str] = ""
-    generates: ClassVar[bool] = False
+    report_class: ClassVar[type[TextReport]] = TextRowReport
     view_arguments = (
         *TextKind.view_arguments,
         *("add_markers", "pad_to_max_length", "word_dropout", "word_replacement", "word_shuffle"),
@@ -85,7 +82,7 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         names = [*self.texts("train"), *roles.labels, *roles.weight, *features]
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"The column {quote(repeated)} is given two roles. Give it one.")
-        limits = [recipe.max_length or 0 for recipe in self.recipes.values()]
+        limits = [spec.max_length or 0 for spec in self.text_specs.values()]
         if self.pads_to_max_length:
             if not all(limits) or self.lengths.sets_buckets:
                 raise ValueError(
@@ -101,17 +98,14 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
 
     def side_of(self, column: str) -> str:
         """The side whose tokenizer a column takes."""
-        return list(self.recipes)[-1 if column in self.targets else 0]
+        return list(self.text_specs)[-1 if column in self.targets else 0]
 
     def line_rule(self, split: str, state: TextRowState | None) -> LineRule:
         specs = self.roles.features if split == "predict" else self.roles.wanted
-        needed = [
-            *self.texts(split),
-            *(n for n in fields_of(specs)[0] if not self.may_lack(split, n)),
-        ]
-        return LineRule(
-            needed[0] if len(needed) == 1 else None, state.table_suffixes if state else ()
-        )
+        others = [name for name in fields_of(specs)[0] if not self.may_lack(split, name)]
+        needed = [*self.texts(split), *others]
+        column = needed[0] if len(needed) == 1 else None
+        return LineRule(column, state.table_suffixes if state else ())
 
     def may_lack(self, split: str, column: str) -> bool:
         if column in self.roles.weight:  # Weights often exist for training alone.
@@ -129,18 +123,27 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
             note = f"examples that weigh 1, for lack of {quote(lacking[0])}"
             job.reading.ledger.count(note, chunks.rows)
             chunks = Spool((_with_ones(chunk, lacking[0]) for chunk in chunks), job.reading.scratch)
-        files = [path for source in job.sources for path in source.files]
-        keys = {*self.roles.ids, *self.roles.splitters} - specs.keys()
+        form = {
+            "column_types": self._lasting_types(table, job.split, specs),
+            "table_suffixes": suffixes_of_tables(job, rule),
+        }
+        if state is None:
+            _warn_of_tags(chunks, self.inputs[0], self.roles.labels)
+        chunks = screened(chunks, self.text_screens(chunks, job.split, state), job)
+        return LoadedRows(chunks, table.types, form)
+
+    def _lasting_types(self, table: Table, split: str, specs: Wanted) -> dict[str, Any]:
+        """The column types that later sources are read with too. Ids and groups are left open."""
+        left_open = {*self.roles.ids, *self.roles.splitters} - specs.keys()
         # Train's texts may be lists, of words or of ids, where a later source has strings.
-        keys |= {n for n in self.texts(job.split) if chunks.schema.get(n, pl.Null()).is_nested()}
-        types = {name: type_ for name, type_ in table.types.items() if name not in keys}
-        own = {suffix_of(path) for path in files if not rule.column_of(path)}
-        suffixes = pooling.pooled(lambda: own, lambda pieces: sorted(set().union(*pieces)))
-        form = {"column_types": types, "table_suffixes": suffixes}
-        _warn_of_tags(chunks, self.inputs[0], self.roles.labels if state is None else ())
-        given = self.given_ids(chunks, job.split, state)
-        screens = [self.id_screen(column, self.side_of(column), state) for column in given]
-        return LoadedRows(screened(chunks, screens, job), table.types, form)
+        schema = table.chunks.schema
+        left_open |= {name for name in self.texts(split) if schema.get(name, pl.Null()).is_nested()}
+        return {name: type_ for name, type_ in table.types.items() if name not in left_open}
+
+    def text_screens(self, chunks: Spool, split: str, state: Any) -> list[Screen]:
+        """The checks that each row's texts must pass before anything is learnt from them."""
+        given = self.given_ids(chunks, split, state)
+        return [self.id_screen(column, self.side_of(column), state) for column in given]
 
     def table(self, job: Job, rule: LineRule, wanted: Mapping[str, Any]) -> Table:
         """Reads the wanted columns of the sources."""
@@ -165,56 +168,42 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
 
     def vocabularies(self) -> Mapping[str, Sequence[str]]:
         """The columns that each side's tokenizer is learnt from."""
-        return {next(iter(self.recipes)): self.texts("train")}
+        return {self.input_side: self.texts("train")}
 
     def learn(self, loaded: LoadedRows, is_train: np.ndarray | None) -> Json:
-        tokenizers = self.learn_tokenizers(loaded.chunks, is_train)
-        return self.learn_features(loaded, is_train) | self.saved_tokenizers(tokenizers)
+        of_text = self.learn_text(loaded.chunks, is_train)
+        return super().learn(loaded, is_train) | of_text
 
-    def learn_features(self, loaded: LoadedRows, is_train: np.ndarray | None) -> Json:
-        """What is learnt beside the tokenizers."""
-        return super().learn(loaded, is_train)
-
-    def learn_tokenizers(self, chunks: Spool, is_train: np.ndarray | None) -> dict[str, Tokenizer]:
-        """The tokenizer of each side that has its own."""
+    def learn_text(self, chunks: Spool, is_train: np.ndarray | None) -> Json:
+        """What is learnt beside the other features: the tokenizer of each side."""
 
         def texts(columns: Sequence[str]) -> Iterator[pl.Series]:
-            own = chunks.select(columns, is_train)
-            return (texts_of(chunk, column) for chunk in own for column in columns)
+            train = chunks.select(columns, is_train)
+            return (texts_of(chunk, column) for chunk in train for column in columns)
 
-        return {
+        tokenizers = {
             side: self.make_tokenizer(side, chunks, columns, texts(columns))
             for side, columns in self.vocabularies().items()
         }
+        return self.saved_tokenizers(tokenizers)
 
     def restore(self, learnt: Json) -> TextRowState:
         tokenizers = self.restore_tokenizers(learnt)
-        first, last = next(iter(self.recipes)), list(self.recipes)[-1]
-        markers = tokenizers[first].markers
+        return TextRowState(learnt, tokenizers, self.input_fields(tokenizers))
+
+    def input_fields(self, tokenizers: Mapping[str, Tokenizer]) -> list[TokenField]:
+        """How each of `inputs` goes into `x`."""
+        tokenizer = tokenizers[self.input_side]
+        markers = tokenizer.markers
         if self.add_markers and not markers.size:
-            start, end = start_and_end(tokenizers[first])
+            start, end = start_and_end(tokenizer)
             markers = Markers((start,), (end,))
-
-        def field(column: str, prefix: str, side: str, markers: Markers) -> TokenField:
-            most, keeps_end = self.recipes[side].max_length, self.tokens.keeps_end
-            has_segments = self.has_segments and column == self.inputs[0]
-            return TokenField(
-                column, prefix, tokenizers[side], markers, most, keeps_end, has_segments
-            )
-
-        prefixes = [self.first_prefix, *(f"{column}_" for column in self.inputs[1:])]
-        inputs = [
-            field(*named, first, markers) for named in zip(self.inputs, prefixes, strict=True)
-        ]
+        shared = tokenizer, markers, self.input_spec.max_length, self.tokens.keeps_end
+        first = TokenField(self.inputs[0], self.first_prefix, *shared, self.has_segments)
         if self.pair:
-            joint = tokenizers[first].pair_markers(markers)
-            inputs[0] = PairField(**vars(inputs[0]), second=self.pair[0], joint=joint)
-        targets = [
-            field(column, "decoder_", last, Markers(after=start_and_end(tokenizers[last])[1:]))
-            for column in self.targets
-            if self.generates
-        ]
-        return TextRowState(learnt, tokenizers, inputs, targets)
+            joint = tokenizer.pair_markers(markers)
+            first = PairField(**vars(first), second=self.pair[0], joint=joint)
+        return [first, *(TokenField(name, f"{name}_", *shared) for name in self.inputs[1:])]
 
     def encode(self, loaded: LoadedRows, state: TextRowState, job: Job) -> Json | None:
         given = self.given_ids(loaded.chunks, job.split, state)
@@ -228,9 +217,11 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
     def encode_tokens(self, chunk: Chunk, given: list[str], state: TextRowState, job: Job) -> None:
         """Stores the ids of a chunk's texts. The columns in `given` are ids already."""
         for column in self.texts(job.split):
-            tokenizer, ledger = state.tokenizers[self.side_of(column)], job.reading.ledger
-            is_target = column in self.targets
-            ids = encode_texts(chunk, column, tokenizer, ledger, column in given, is_target)
+            tokenizer = state.tokenizers[self.side_of(column)]
+            if column in given:
+                ids = bare_ids(chunk, column, tokenizer, adds_end=column in self.targets)
+            else:
+                ids = encode_texts(chunk, column, tokenizer, job.reading.ledger)
             job.part.append({stored_name(column): ids})
 
     def examples(self, part: Part, state: TextRowState, split: str, units: Ids) -> Examples:
@@ -253,26 +244,33 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         gather: Callable[[Selection], Batch],
         rows: Ids,
     ) -> Examples:
-        """Examples of these lengths, from these stored rows, with their buckets and budget."""
+        """Makes the `Examples`, with the widths, buckets and token budget that the options ask for.
+
+        Args:
+            lengths: For each text column, the length of each of `ids`.
+            rows: The stored rows that the examples come from, which hold their other features.
+        """
         labelled = split != "predict"
         widths = state.x.widths(part, as_array(rows)) if state.x.specs else {}
         budget, buckets, fixed = self.lengths.batch_tokens, None, {}
         if self.pads_to_max_length:
             fixed = {field.column: field.max_length or 0 for field in state.fields(labelled)}
             count = self.lengths.rows_for(max(fixed.values()), "max_length")
-            budget = count and count * max(widths.values(), default=1)  # The plan counts free axes.
+            # The plan divides the budget by the widest free axis, and fixed texts aren't one.
+            budget = count and count * max(widths.values(), default=1)
         else:
-            widths |= {column: int(own.max(initial=1)) for column, own in lengths.items()}
-            # Without a label, outputs tend to have a width too, and must all have the same.
+            widths |= {column: int(each.max(initial=1)) for column, each in lengths.items()}
+            # A model with no label often has an output for each token. To be joined, its
+            # predictions must all have one width, so they get no buckets.
             if len(ids) and (labelled or self.roles.labels):
                 buckets = self.lengths.buckets(lengths, in_order=not labelled)
 
         def at_fixed_widths(selection: Selection) -> Batch:
             return gather(replace(selection, widths={**selection.widths, **fixed}))
 
-        multiple, has_tokens = self.lengths.batch_multiple, bool(self.targets)
-        own = at_fixed_widths if fixed else gather
-        return Examples(ids, own, widths, buckets, budget, multiple, token_weights=has_tokens)
+        multiple, by_token = self.lengths.batch_multiple, bool(self.targets)
+        gathers = at_fixed_widths if fixed else gather
+        return Examples(ids, gathers, widths, buckets, budget, multiple, token_weights=by_token)
 
     def gather(
         self, part: Part, state: TextRowState, selection: Selection, labelled: bool
@@ -281,32 +279,33 @@ class TextRowKind(TextKind, RowKind[TextRowState]):
         rows, widths, key = selection.ids, selection.widths, selection.key
         x: dict[str, Any] = {}
         for field in state.inputs:
-            texts, own = [part[stored_name(column)] for column in field.columns], rows
+            texts, picked = [part[stored_name(column)] for column in field.columns], rows
             if self.noise and key is not None:
                 texts = [
                     self.noise.apply(text, rows, key_of(key, column), field.tokenizer)
                     for text, column in zip(texts, field.columns, strict=True)
                 ]
-                own = np.arange(len(rows))
-            x |= field.gather(texts, own, widths[field.column])
+                picked = np.arange(len(rows))
+            x |= field.gather(texts, picked, widths[field.column])
         if state.x.specs:
             x |= state.x.gather(part, rows, widths)
         return state.with_labels(x, part, rows, None) if labelled else Batch(x)
 
     def graph(self, model: Any, state: TextRowState, extras: Extras) -> ServingGraph:
-        if type(self) is not TextRowKind:  # Those predict texts or tags, which takes Python.
+        if type(self) is not TextRowKind:  # Subclasses predict texts or tags, which needs Python.
             return super().graph(model, state, extras)
         return text_graph(model, state, extras, self.pads_to_max_length)
 
-    def report(self, overview: Overview, state: TextRowState) -> TextRowReport:
-        return TextRowReport(overview, state, self.recipes)
+    def report(self, overview: Overview, state: TextRowState) -> TextReport:
+        return self.report_class(overview, state, self.text_specs)
 
 
 def _warn_of_tags(chunks: Spool, text: str, labels: Sequence[str]) -> None:
-    """A list of classes in each row is a set of labels. With one for each word, it is tags."""
+    """Warns if a label has an entry for each word, as the user probably meant to tag words."""
     for label in labels:
         if chunks.rows and all(chunks.schema[name] == pl.List for name in (text, label)):
-            words, classes = (own.list.len() for own in next(chunks.select([text, label])).frame)
+            frame = next(chunks.select([text, label])).frame
+            words, classes = frame[text].list.len(), frame[label].list.len()
             if words.equals(classes) and words.n_unique() > 1:
                 warnings.warn(
                     f"{quote(label)} has an entry for each token of {quote(text)}, and is taken "

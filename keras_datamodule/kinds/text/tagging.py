@@ -16,7 +16,8 @@ from keras_datamodule.engine.arrays import Ragged, spans
 from keras_datamodule.engine.plan.examples import as_array, sizes_by_source
 from keras_datamodule.errors import DataError
 from keras_datamodule.features.predictions import class_probabilities, likeliest
-from keras_datamodule.features.token_ids import ids_of, without_trailing
+from keras_datamodule.features.token_ids import ids_from, ids_of, without_trailing
+from keras_datamodule.features.tokenizer import flat
 from keras_datamodule.kind import (
     Batch,
     Examples,
@@ -30,13 +31,13 @@ from keras_datamodule.kind import (
     Task,
 )
 from keras_datamodule.kind.frames import beside_ids
-from keras_datamodule.kind.rows.kind import LoadedRows, Wanted
+from keras_datamodule.kind.rows.kind import LoadedRows, Screen
 from keras_datamodule.kinds.text import scoring, tags
-from keras_datamodule.kinds.text.fields import TextRowState, TokenField, row_ids
-from keras_datamodule.kinds.text.reading import LineRule, screened
+from keras_datamodule.kinds.text.fields import TextRowState, TokenField
+from keras_datamodule.kinds.text.reading import LineRule
 from keras_datamodule.kinds.text.reports import SequenceReport
 from keras_datamodule.kinds.text.rows import TextRowKind
-from keras_datamodule.kinds.text.tokens import count_controls
+from keras_datamodule.kinds.text.tokens import count_controls, stand_in_id
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.conll import read_conll
 from keras_datamodule.readers.files.sources import Source
@@ -78,7 +79,7 @@ class WordRuns:
         return np.sort(np.concatenate(found))
 
     def lengths(self, firsts: np.ndarray) -> np.ndarray:
-        """The pieces of each run. Only a single word can have more than there is room for."""
+        """How many pieces each run has. Only a run of one long word can exceed `room`."""
         return self.pieces.offsets[self.stops(firsts)] - self.pieces.offsets[firsts]
 
     def words(self, firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -88,9 +89,18 @@ class WordRuns:
         return words, runs, self.pieces.offsets[words] - self.pieces.offsets[firsts][runs]
 
 
+class TaggingState(TextRowState):
+    """Adds the classes."""
+
+    def __init__(self, learnt: Json, tokenizers: Any, inputs: Sequence[TokenField]) -> None:
+        super().__init__(learnt, tokenizers, inputs)
+        self.class_names = learnt["tags"]["class_names"]
+        self.num_classes = learnt["tags"]["num_classes"]
+
+
 @dataclass(frozen=True, kw_only=True)
 class TaggingKind(TextRowKind):
-    """The one input is the words, and the one target the tags. See `TaggingDataModule`."""
+    """`inputs` names the column of words, and `targets` that of tags. See `TaggingDataModule`."""
 
     given_names: tuple[str, ...]
 
@@ -123,15 +133,15 @@ class TaggingKind(TextRowKind):
     def given_ids(self, chunks: Spool, split: str, state: TextRowState | None) -> list[str]:
         return self.id_columns(chunks, self.inputs, state)
 
-    def read(self, job: Job, specs: Wanted, state: Any) -> LoadedRows:
-        rows = super().read(job, specs, state)
-        if job.split == "predict":
-            return rows
+    def text_screens(self, chunks: Spool, split: str, state: Any) -> list[Screen]:
+        screens = super().text_screens(chunks, split, state)
+        if split == "predict":
+            return screens
         names, count = self.given_names or None, len(self.given_names) or tags.MOST_TAGS
         if state is not None:
             names, count = state.class_names or (), state.num_classes
         screen = functools.partial(tags.screen_tags, self.inputs[0], self.targets[0], names, count)
-        return replace(rows, chunks=screened(rows.chunks, [screen], job))
+        return [*screens, screen]
 
     def vocabularies(self) -> Mapping[str, Sequence[str]]:
         return {"text": self.inputs}
@@ -139,43 +149,42 @@ class TaggingKind(TextRowKind):
     def learn(self, loaded: LoadedRows, is_train: np.ndarray | None) -> Json:
         # A hold-out can take every sentence that has some tag, which needs an id all the same.
         columns = (tags.lists_of(c, self.targets[0]) for c in loaded.chunks.select(self.targets))
-        return super().learn(loaded, is_train) | {
-            "tags": tags.learn_tags(columns, self.given_names)
-        }
+        learnt = super().learn(loaded, is_train)
+        return learnt | {"tags": tags.learn_tags(columns, self.given_names)}
 
-    def restore(self, learnt: Json) -> "TaggingState":
-        state = super().restore(learnt)
-        return TaggingState(learnt, state.tokenizers, state.inputs)
+    def restore(self, learnt: Json) -> TaggingState:
+        tokenizers = self.restore_tokenizers(learnt)
+        return TaggingState(learnt, tokenizers, self.input_fields(tokenizers))
 
     def encode_tokens(self, chunk: Chunk, given: list[str], state: Any, job: Job) -> None:
         tokenizer, ledger = state.tokenizers["text"], job.reading.ledger
         lists = tags.lists_of(chunk, self.inputs[0])
         if given and tokenizer.has_pad:
             lists = tags.heads(lists, without_trailing(ids_of(lists), tokenizer.pad_id).lengths)
-        words = tags.flat(lists).cast(pl.String).fill_null("")
+        words = flat(lists).cast(pl.String).fill_null("")
         if given:  # Each id is a word.
             pieces = Ragged(ids_of(lists).values, np.arange(len(words) + 1))
         else:
             pieces = tokenizer.encode_words(words)
             count_controls(pieces.values, tokenizer, ledger)
-        if (is_lost := pieces.lengths == 0).any():  # BERT drops invisible characters, for one.
+        if (is_lost := pieces.lengths == 0).any():  # BERT, for example, drops invisible signs.
             ledger.count("words with no piece, given the unknown token", is_lost.sum())
-            unknown = tokenizer.pad_id if tokenizer.unknown_id is None else tokenizer.unknown_id
-            values = np.insert(pieces.values, pieces.offsets[:-1][is_lost], unknown)
+            values = np.insert(pieces.values, pieces.offsets[:-1][is_lost], stand_in_id(tokenizer))
             pieces = Ragged.from_lengths(values, pieces.lengths + is_lost)
         if job.split == "predict":
             ids = Ragged.from_lengths(np.zeros(len(words), np.int32), lists.list.len().to_numpy())
         else:
-            own = tags.heads(tags.lists_of(chunk, self.targets[0]), lists.list.len())
-            ids = tags.tag_ids(own, state.class_names)
+            row_tags = tags.heads(tags.lists_of(chunk, self.targets[0]), lists.list.len())
+            ids = tags.tag_ids(row_tags, state.class_names)
         job.part.append({"pieces": pieces, "tags": ids})
         job.part.append_frame("words", words.to_frame("word"))
 
     def _runs(self, part: Part, state: TextRowState) -> tuple[WordRuns, TokenField]:
         [field] = state.for_part(part).inputs
-        most = min(filter(None, [field.max_length, self.lengths.room("train"), 1 << 30]))
-        field = replace(field, max_length=most, keeps_end=False)
-        return WordRuns(part["pieces"], part["tags"], most - field.marker_count), field
+        # Every split is cut alike: at `max_length`, or at what the token budget allows.
+        longest = min(filter(None, [field.max_length, self.lengths.room("train"), 1 << 30]))
+        field = replace(field, max_length=longest, keeps_end=False)
+        return WordRuns(part["pieces"], part["tags"], longest - field.marker_count), field
 
     def examples(self, part: Part, state: TextRowState, split: str, units: Ids) -> Examples:
         (runs, field), labelled = self._runs(part, state), split != "predict"
@@ -190,17 +199,16 @@ class TaggingKind(TextRowKind):
 
         def gather(selection: Selection) -> Batch:
             firsts, width = selection.ids, selection.widths[field.column]
-            rows, lengths = runs.sentences(firsts), runs.lengths(firsts)
-            values = runs.pieces.values[spans(runs.pieces.offsets[firsts], lengths)]
-            x = field.gather([Ragged.from_lengths(values, lengths)], np.arange(len(rows)), width)
+            rows = runs.sentences(firsts)
+            texts = ids_from(runs.pieces, runs.pieces.offsets[firsts], runs.lengths(firsts))
+            x = field.gather([texts], np.arange(len(rows)), width)
             x |= state.x.gather(part, rows, selection.widths) if state.x.specs else {}
             if not labelled:
                 return Batch(x)
             words, owners, places = runs.words(firsts)
+            places = np.minimum(places + len(field.markers.before), width - 1)
             y = np.full((len(rows), width), -1, np.int32)
-            y[owners, np.minimum(places + len(field.markers.before), width - 1)] = runs.tags.values[
-                words
-            ]
+            y[owners, places] = runs.tags.values[words]
             return Batch(x, y.clip(0), state.token_weights(y >= 0, part, rows))
 
         lengths = {field.column: np.minimum(pieces, runs.room) + field.marker_count}
@@ -212,8 +220,8 @@ class TaggingKind(TextRowKind):
     def predict(self, model: Any, request: Request, state: Any) -> pl.DataFrame:
         (runs, field), count = self._runs(request.part, state), state.num_classes
         firsts, found = as_array(request.examples.ids), []
-        for scores, own in scoring.with_ids(model, request):
-            _, owners, places = runs.words(own)
+        for scores, batch_firsts in scoring.with_ids(model, request):
+            _, owners, places = runs.words(batch_firsts)
             places += len(field.markers.before)
             shape: Any = getattr(scores, "shape", ())
             if shape[2:] != (count,) or shape[1] <= places.max():
@@ -237,7 +245,7 @@ class TaggingKind(TextRowKind):
         if request.extras.probabilities:
             by_class = zip(names, class_probabilities(None, scores).values(), strict=False)
             columns |= {f"probability_{name}": column for name, column in by_class}
-        return beside_ids(row_ids(request, sentences), columns)
+        return beside_ids(scoring.row_ids(request, sentences), columns)
 
     def tasks(self, frame: pl.DataFrame, request: Request, state: Any) -> list[Task]:
         if state.class_names is None:  # Ids don't tell where an entity begins.
@@ -247,16 +255,6 @@ class TaggingKind(TextRowKind):
     def class_names(self, state: Any) -> Mapping[str | None, Sequence[str]]:
         return {None: state.class_names} if state.class_names else {}
 
-    def report(self, overview: Overview, state: Any) -> SequenceReport:  # type: ignore[override]
+    def report(self, overview: Overview, state: Any) -> SequenceReport:
         names = state.class_names or list(map(str, range(state.num_classes)))
-        return SequenceReport(overview, state, self.recipes, names)
-
-
-class TaggingState(TextRowState):
-    """Adds the classes."""
-
-    def __init__(self, learnt: Json, tokenizers: Any, inputs: Sequence[TokenField]) -> None:
-        super().__init__(learnt, tokenizers, inputs, ())
-        self.class_names, self.num_classes = (
-            learnt["tags"][k] for k in ("class_names", "num_classes")
-        )
+        return SequenceReport(overview, state, self.text_specs, names)

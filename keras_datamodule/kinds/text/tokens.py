@@ -8,7 +8,7 @@ import polars as pl
 
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged, offsets_of
-from keras_datamodule.errors import suggest
+from keras_datamodule.errors import DataError, suggest
 from keras_datamodule.features import token_ids
 from keras_datamodule.features.text import texts_of
 from keras_datamodule.features.tokenizer import Tokenizer
@@ -17,8 +17,8 @@ from keras_datamodule.readers.chunk import Chunk
 
 CONTROLS = "special tokens written in the text (split_special_tokens=True keeps them text)"
 
-# Unicode keeps these code points out of all text. `ESCAPE` inside a special token hides it from
-# `encode_around`.
+# Two Unicode noncharacters, which real text doesn't hold. `encode_around` takes a special token
+# with `ESCAPE` inside it for plain text, and puts `_BORDER` where it splits a text.
 ESCAPE, _BORDER = "\ufdd1", "\ufdd2"
 
 
@@ -72,29 +72,47 @@ def id_of(argument: str, token: str | int, tokenizer: Tokenizer) -> int:
     raise ValueError(checks.expected(argument, "a token of the vocabulary", token) + hint)
 
 
-def encode_texts(
-    chunk: Chunk, column: str, tokenizer: Tokenizer, ledger: Ledger, are_ids: bool, adds_end: bool
-) -> Ragged:
-    """A column's ids.
+def start_and_end(tokenizer: Tokenizer) -> tuple[int, int]:
+    """The ids that open and close a text. T5 opens with its padding, and GPT-2 with its end."""
+    if tokenizer.end_id is None:
+        raise DataError(
+            "The tokenizer has no end token, such as </s> or [SEP], and texts must be marked with "
+            "one here. Name one with `end_token`, or use another `tokenizer`."
+        )
+    return tokenizer.pad_id if tokenizer.start_id is None else tokenizer.start_id, tokenizer.end_id
+
+
+def stand_in_id(tokenizer: Tokenizer) -> int:
+    """The id that stands in for a word: the unknown token, or padding if there is none."""
+    return tokenizer.pad_id if tokenizer.unknown_id is None else tokenizer.unknown_id
+
+
+def bare_ids(chunk: Chunk, column: str, tokenizer: Tokenizer, adds_end: bool) -> Ragged:
+    """Reads a column that holds ids already, without the padding at each row's end.
 
     Args:
-        are_ids: Whether it holds ids already. Padding at a row's end is then left out.
-        adds_end: Whether batches add an end token, which given ids must not have twice.
+        adds_end: Whether batches add an end token. One that the row has already is then left out.
     """
-    if are_ids:
-        ids = token_ids.ids_of(chunk.frame[column])
-        if tokenizer.has_pad:
-            ids = token_ids.without_trailing(ids, tokenizer.pad_id)
-        if adds_end and tokenizer.end_id is not None:
-            ids = token_ids.without_trailing(ids, tokenizer.end_id)
-        return ids
+    ids = token_ids.ids_of(chunk.frame[column])
+    if tokenizer.has_pad:
+        ids = token_ids.without_trailing(ids, tokenizer.pad_id)
+    if adds_end and tokenizer.end_id is not None:
+        ids = token_ids.without_trailing(ids, tokenizer.end_id)
+    return ids
+
+
+def encode_texts(chunk: Chunk, column: str, tokenizer: Tokenizer, ledger: Ledger) -> Ragged:
+    """Tokenises a column of text."""
     ids = tokenizer.encode_column(texts_of(chunk, column))
     count_controls(ids.values, tokenizer, ledger)
     return ids
 
 
 def encode_around(texts: pl.Series, special: Sequence[int], tokenizer: Tokenizer) -> Ragged:
-    """Tokenises texts in which these special tokens are written out, with any tokenizer."""
+    """Tokenises texts in which the `special` tokens are written out, as in "a cat</s>".
+
+    Most tokenizers would cut "</s>" into pieces, so only the text around it is given to them.
+    """
     ids = {tokenizer.vocabulary[i]: i for i in special if tokenizer.vocabulary[i]}
     pattern = "|".join(map(pl.escape_regex, sorted(ids, key=len, reverse=True)))
     # "a</s>b" -> ["a", "</s>", "b"]: every second piece is a special token.
@@ -103,9 +121,9 @@ def encode_around(texts: pl.Series, special: Sequence[int], tokenizer: Tokenizer
     found = pieces.replace_strict(ids, default=-1, return_dtype=pl.Int32).to_numpy()
     is_special = found >= 0
     plain = pieces.set(pl.Series(is_special), "").str.replace_all(ESCAPE, "", literal=True)
-    own = tokenizer.encode_column(plain)
-    values = np.insert(own.values, own.offsets[:-1][is_special], found[is_special])
-    offsets = offsets_of(own.lengths + is_special)[offsets_of(lists.list.len().to_numpy())]
+    encoded = tokenizer.encode_column(plain)
+    values = np.insert(encoded.values, encoded.offsets[:-1][is_special], found[is_special])
+    offsets = offsets_of(encoded.lengths + is_special)[offsets_of(lists.list.len().to_numpy())]
     return Ragged(values, offsets)
 
 
