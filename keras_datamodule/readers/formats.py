@@ -12,6 +12,7 @@ from keras_datamodule.readers.files import access
 from keras_datamodule.readers.files.checksums import is_tfrecord
 from keras_datamodule.readers.files.decoding import marked_encoding
 from keras_datamodule.readers.files.numpy_files import is_numpy
+from keras_datamodule.readers.files.packings import BrokenStreamError
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.json_arrays import array_rows
 from keras_datamodule.readers.json_lines import read_json_lines
@@ -99,7 +100,7 @@ def _read_files(
 
 def _is_empty(path: str, reading: Reading) -> bool:
     """Whether a file holds nothing. One that is compressed and cut short is left to its reader."""
-    with contextlib.suppress(access.BrokenStreamError):
+    with contextlib.suppress(BrokenStreamError):
         return not any(access.read_blocks(path, reading.limits))
     return False
 

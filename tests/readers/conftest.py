@@ -57,7 +57,6 @@ def table(tmp_path_factory):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Makes a file of a few kilobytes take many blocks and batches, as a large one does."""
-    monkeypatch.setattr(files, "_HEAD", 64)
     monkeypatch.setattr(files, "_BLOCK", 1500)
     monkeypatch.setattr(delimited, "_HEAD_BYTES", 1000)
     monkeypatch.setattr(row_parsing, "_BATCH_BYTES", 1000)

@@ -233,7 +233,6 @@ def test_where_a_file_is_cut_into_chunks_changes_nothing(table, runs, separator)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(row_parsing, "_FIRST_BYTES", size)
             patch.setattr(row_parsing, "_BATCH_BYTES", size)
-            patch.setattr(files, "_HEAD", 64)
             patch.setattr(files, "_BLOCK", size)
             try:
                 result = table(csv(cells, separator))

@@ -15,7 +15,7 @@ import pytest
 import keras_datamodule as kdm
 from keras_datamodule.errors import DataError
 from keras_datamodule.readers import json_lines
-from keras_datamodule.readers.files import unpacking
+from keras_datamodule.readers.files import access
 from keras_datamodule.readers.limits import Limits
 
 IDS = [10**17 + i for i in range(4)]
@@ -145,10 +145,10 @@ def test_a_file_that_unpacks_past_the_limit_is_refused_before_most_of_it_is_pars
     (tmp_path / "a").write_bytes(gzip.compress(b"1,2\n" * (1 << 20)) * 100)
     given = 0
     with pytest.raises(DataError, match="expansion="):
-        for block in unpacking.read_blocks(str(tmp_path / "a"), Limits()):
+        for block in access.read_blocks(str(tmp_path / "a"), Limits()):
             given += len(block)
     assert given < 8 << 20
-    assert sum(map(len, unpacking.read_blocks(str(tmp_path / "a"), Limits(expansion=2000)))) == (
+    assert sum(map(len, access.read_blocks(str(tmp_path / "a"), Limits(expansion=2000)))) == (
         400 << 20
     )
 

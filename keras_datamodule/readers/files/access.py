@@ -1,8 +1,9 @@
-"""Finds and opens files: local ones directly, others through `tf.io.gfile` or fsspec."""
+"""Finds, opens and reads files: local ones directly, others through `tf.io.gfile` or fsspec."""
 
 import contextlib
 import glob
 import itertools
+import math
 import os
 import re
 import zlib
@@ -13,17 +14,18 @@ from keras_datamodule import paths, progress
 from keras_datamodule.errors import DataError, NoSuchFileError
 from keras_datamodule.paths import gfile, is_remote
 from keras_datamodule.readers.files import packings, saved_datasets
-from keras_datamodule.readers.files.checksums import is_tfrecord
+from keras_datamodule.readers.files.packings import BrokenStreamError
 from keras_datamodule.readers.limits import Limits
 
 Compression = Literal["gzip", "zlib"] | None
 
 _BLOCK = 1 << 20
-_HEAD = 4096
-_RAM_DEPTH = 16
+_USUAL_EXPANSION = 20  # Few real files unpack to more than this many times their size.
+_RAM_DEPTH = 16  # How many levels of folders `**` searches in ram://.
 _PACKED_SUFFIXES = (".gz", ".gzip", ".z", ".zz", ".zlib", ".zst", ".zstd", ".bz2", ".xz", ".zip")
 
-# What Spark, Excel and the system leave beside data. A glob may well mean `_2024.csv`, though.
+# What Spark, Excel and the system leave beside data. Not every name that starts with "_" is
+# listed, since a glob may be meant to match `_2024.csv`.
 _BOOKKEEPING = re.compile(
     r"_(SUCCESS|temporary|(common_|spark_)?metadata|(committed|started)_.*)|\..*|~\$.*"
 )
@@ -31,10 +33,6 @@ _BOOKKEEPING = re.compile(
 _OURS = re.compile(
     r"\w*-[0-9a-f]{16}(-[0-9a-f]{16}|\.lock)|epoch-\d+-step-\d+\.ckpt|datamodule\.json"
 )
-
-
-class BrokenStreamError(DataError):
-    """A compressed file ends early or is corrupt. What was read before it is good."""
 
 
 def is_file(path: str) -> bool:
@@ -85,7 +83,7 @@ def _remote_glob(pattern: str) -> list[str]:
 
 
 def _is_caught_by_accident(match: str, pattern: str) -> bool:
-    """Whether a wildcard matched what is no data, such as `_SUCCESS`. `_*` would ask for that."""
+    """Whether a wildcard matched what is no data: `dir/*` leaves out `_SUCCESS`, `dir/_*` not."""
     spelled = re.split(r"[/\\]", pattern)
     asked = tuple(part[0] for part in spelled if part and glob.has_magic(part))
     return any(
@@ -177,8 +175,7 @@ def open_raw(path: str) -> BinaryIO:
 def packing_of(path: str) -> str | None:
     """Detects gzip, zlib, zstd, bzip2, xz and a zip archive of one file, by content."""
     with open_raw(path) as file:
-        head = file.read(_HEAD)
-        return _detect(head) or _other_packing(head, file)
+        return packings.detect(file)
 
 
 def compression_of(path: str) -> Compression:
@@ -191,136 +188,66 @@ def compression_of(path: str) -> Compression:
     return cast(Compression, packing)
 
 
-def _other_packing(head: bytes, file: BinaryIO) -> str | None:
-    """One of those in `packings`. If there is none, the file is left just after `head`."""
-    packing = None if is_tfrecord(head) else packings.detect(head, file)
-    if not packing and file.tell() != len(head):
-        file.seek(len(head))
-    return packing
-
-
-def _detect(head: bytes) -> Compression:
-    if is_tfrecord(head):  # A record's length can look like the first bytes of gzip or zlib.
-        return None
-    if head.startswith(b"\x1f\x8b\x08"):
-        return "gzip"
-    if len(head) < 8 or head[0] & 0x8F != 8 or int.from_bytes(head[:2]) % 31:
-        return None
-    if head[0] == 0x78 and head[1] in b"\x01\x9c\xda":  # The usual headers, which no text has.
-        return "zlib"
-    # Text that starts with "80", "x^" or "hb" has a valid zlib header too, but fails to unpack.
-    inflater = zlib.decompressobj()
-    try:
-        inflated = inflater.decompress(head)
-    except zlib.error:
-        return None
-    return "zlib" if inflater.eof or (inflated and len(head) == _HEAD) else None
+def read_head(path: str, size: int = 64 << 10) -> bytes:
+    """The start of a file's unpacked content, for telling formats apart."""
+    with open_raw(path) as file:
+        if not (packing := packings.detect(file)):
+            return file.read(size)
+        head = b""
+        with contextlib.suppress(BrokenStreamError):  # The file's reader will report it.
+            for block in packings.unpack(file, packing, path, max(size, 4096)):
+                if len(head := head + block) >= size:
+                    break
+    return head[:size]
 
 
 def read_blocks(path: str, limits: Limits) -> Iterator[bytes]:
     """Yields a file's content, unpacked, about a megabyte at a time."""
     with open_raw(path) as file:
-        head = file.read(_HEAD)
-        if _detect(head):
-            blocks = _inflate(_raw_blocks(head, file), path)
-        elif packing := _other_packing(head, file):
-            blocks = _with_progress(_unpack(file, packing, path, _BLOCK), file)
+        if packing := packings.detect(file):
+            blocks = _checked_early(_unpack(file, packing, path, limits), packing, path, limits)
         else:
-            yield from _raw_blocks(head, file)
-            return
-        packed, unpacked = file_size(path), 0
+            blocks = iter(lambda: file.read(_BLOCK), b"")
+        reported = 0
         for block in blocks:
-            unpacked += len(block)
-            limits.check_expansion(path, packed, unpacked)
+            position = max(reported, file.tell())
+            progress.advance(position - reported)
+            reported = position
             yield block
 
 
-def read_head(path: str, size: int = 64 << 10) -> bytes:
-    """The start of a file's unpacked content, for telling formats apart."""
-    with open_raw(path) as file:
-        head = file.read(max(size, _HEAD))
-        if _detect(head[:_HEAD]):
-            blocks = _inflate(iter([head]), path)
-        elif packing := _other_packing(head, file):
-            blocks = _unpack(file, packing, path, size)
-        else:
-            return head[:size]
-        unpacked = b""
-        with contextlib.suppress(BrokenStreamError):  # The file's reader will report it.
-            for block in blocks:
-                if len(unpacked := unpacked + block) >= size:
-                    break
-    return unpacked[:size]
-
-
-def _raw_blocks(head: bytes, file: BinaryIO) -> Iterator[bytes]:
-    block = head + file.read(_BLOCK - len(head))
-    while block:
-        progress.advance(len(block))
+def _unpack(file: BinaryIO, packing: str, path: str, limits: Limits) -> Iterator[bytes]:
+    """Yields the unpacked blocks, and raises once they exceed `limits.expansion`."""
+    packed, unpacked = file_size(path), 0
+    for block in packings.unpack(file, packing, path, _BLOCK):
+        unpacked += len(block)
+        limits.check_expansion(path, packed, unpacked)
         yield block
-        block = file.read(_BLOCK)
 
 
-def _with_progress(blocks: Iterator[bytes], file: BinaryIO) -> Iterator[bytes]:
-    done = 0
+def _checked_early(
+    blocks: Iterator[bytes], packing: str, path: str, limits: Limits
+) -> Iterator[bytes]:
+    """Passes the blocks on, but refuses a decompression bomb before a parser spends time on it.
+
+    Parsing is many times slower than unpacking. So the growth is checked after 1, 2, 4, ... MB, and
+    if it is unusual, the whole file is unpacked and thrown away, to see if it is within the limit.
+    """
+    unpacked, next_check = 0, float(_BLOCK)
     for block in blocks:
-        progress.advance(max(0, file.tell() - done))
-        done = max(done, file.tell())
+        unpacked += len(block)
+        if unpacked >= next_check:
+            next_check *= 2
+            if unpacked > _USUAL_EXPANSION * file_size(path) or _is_repetitive(block):
+                next_check = math.inf
+                # Damage is left for `blocks` to report, after the good data.
+                with open_raw(path) as file, contextlib.suppress(BrokenStreamError):
+                    for _ in _unpack(file, packing, path, limits):
+                        pass
         yield block
 
 
-def _unpack(file: BinaryIO, packing: str, path: str, size: int) -> Iterator[bytes]:
-    """Yields blocks of `size` bytes, and what was unpacked before any damage."""
-    waiting, failure = bytearray(), None
-    try:
-        for piece in packings.unpack(file, packing):
-            waiting += piece
-            while len(waiting) >= size:
-                yield bytes(waiting[:size])
-                del waiting[:size]
-    except packings.FAILURES as error:
-        failure = error
-    if waiting:
-        yield bytes(waiting)
-    if failure:
-        what = "is cut short" if isinstance(failure, EOFError) else f"can't be unpacked ({failure})"
-        raise BrokenStreamError(
-            f"{path}: the compressed data {what}. Copy or write the file again."
-        ) from failure
-
-
-def _inflate(blocks: Iterator[bytes], path: str) -> Iterator[bytes]:
-    either_header = 32 + zlib.MAX_WBITS
-    inflater = zlib.decompressobj(either_header)
-    try:
-        for block in blocks:
-            while block:
-                if inflater.eof:  # `cat a.gz b.gz` is a valid gzip file, and so is one padded out.
-                    if not (block := block.lstrip(b"\0")):
-                        break
-                    inflater = zlib.decompressobj(either_header)
-                before = inflater.copy()
-                if unpacked := inflater.decompress(block, _BLOCK):
-                    yield unpacked
-                block = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-        if unpacked := inflater.flush():
-            yield unpacked
-    except zlib.error as error:
-        yield from _salvage(before, block)
-        raise BrokenStreamError(
-            f"{path}: the compressed data is corrupt ({error}). Copy or write the file again."
-        ) from error
-    if not inflater.eof:
-        raise BrokenStreamError(
-            f"{path}: the compressed data is cut short. Copy or write the file again."
-        )
-
-
-def _salvage(inflater: Any, block: bytes) -> Iterator[bytes]:
-    """Unpacks a damaged block up to the damage. Byte by byte, as a failed call returns nothing."""
-    unpacked = bytearray()
-    with contextlib.suppress(zlib.error):
-        for place in range(len(block)):
-            unpacked += inflater.decompress(block[place : place + 1])
-    if unpacked:
-        yield bytes(unpacked)
+def _is_repetitive(block: bytes) -> bool:
+    """Whether a block compresses unusually well. This shows long before a large file has grown."""
+    sample = block[: 64 << 10]
+    return len(sample) > _USUAL_EXPANSION * len(zlib.compress(sample, 1))

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 import chardet
 
 from keras_datamodule.errors import DataError
-from keras_datamodule.readers.files.access import BrokenStreamError
-from keras_datamodule.readers.files.unpacking import read_blocks
+from keras_datamodule.readers.files.access import read_blocks
+from keras_datamodule.readers.files.packings import BrokenStreamError
 from keras_datamodule.readers.reading import Reading
 
 _MARKS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes first.

@@ -13,9 +13,9 @@ import polars as pl
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files import decoding
-from keras_datamodule.readers.files.access import BrokenStreamError
+from keras_datamodule.readers.files.access import read_blocks
 from keras_datamodule.readers.files.numpy_files import is_numpy
-from keras_datamodule.readers.files.unpacking import read_blocks
+from keras_datamodule.readers.files.packings import BrokenStreamError
 from keras_datamodule.readers.reading import Reading
 
 

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 
 from keras_datamodule import progress
-from keras_datamodule.readers.files import access, unpacking
+from keras_datamodule.readers.files import access
 from keras_datamodule.readers.reading import Reading
 
 
@@ -20,7 +20,7 @@ def local_file(path: str, reading: Reading) -> Iterator[str]:
     handle, local = tempfile.mkstemp(dir=reading.scratch)
     try:
         with open(handle, "wb") as copy:
-            copy.writelines(unpacking.read_blocks(path, reading.limits))
+            copy.writelines(access.read_blocks(path, reading.limits))
         yield local
     finally:
         os.remove(local)

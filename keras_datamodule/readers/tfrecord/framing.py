@@ -13,7 +13,7 @@ from keras_datamodule.errors import DataError
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files import access
 from keras_datamodule.readers.files.checksums import FOOTER, HEADER, find_corrupt, is_tfrecord
-from keras_datamodule.readers.files.unpacking import read_blocks
+from keras_datamodule.readers.files.packings import BrokenStreamError
 from keras_datamodule.readers.reading import Reading
 
 RECORD = "record"
@@ -91,7 +91,7 @@ class Scanner:
     def __init__(self, path: str, reading: Reading) -> None:
         self._path = path
         self._reading = reading
-        self._blocks = read_blocks(path, reading.limits)
+        self._blocks = access.read_blocks(path, reading.limits)
         self._buffer = b""
         self._passed = 0  # The bytes before the buffer.
         self._at = 0
@@ -135,7 +135,7 @@ class Scanner:
             while missing > 0 and (block := next(self._blocks, b"")):
                 blocks.append(block)
                 missing -= len(block)
-        except access.BrokenStreamError:
+        except BrokenStreamError:
             self._broken_stream = True
         self._passed += self._at
         self._buffer, self._at = b"".join(blocks), 0
