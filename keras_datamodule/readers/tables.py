@@ -98,7 +98,8 @@ def table_from(
             frame = normalize(chunk.frame, where)
             yield Piece(chunk.with_frame(select(frame, selection.match(frame.columns, where))))
 
-    return _settle(pieces, reading, Survey(types, reading))
+    # The chunks can't be read again, so no text is parsed before its decimal mark is certain.
+    return _settle(pieces, reading, Survey(types, reading, contested=set(types)))
 
 
 def _settle(pieces: Callable[[Survey], Iterator[Piece]], reading: Reading, survey: Survey) -> Table:

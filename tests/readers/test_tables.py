@@ -10,6 +10,7 @@ from keras_datamodule.ledger import BAD_RECORDS
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.delimited import row_parsing
 from keras_datamodule.readers.files import access as files
+from keras_datamodule.readers.marks import Marks
 from keras_datamodule.readers.reading import Reading, TableOptions
 from keras_datamodule.readers.tables import table_from
 
@@ -348,6 +349,14 @@ def test_chunks_from_elsewhere_get_one_schema(tmp_path):
     result = table_from(chunks, Reading(tmp_path), columns=["a"])
     assert result.types == {"a": "float", "t": "time"}
     assert pl.concat(chunk.frame for chunk in result.chunks).rows() == [(1.0, day), (2.5, None)]
+
+
+def test_chunks_from_elsewhere_are_not_lost_when_their_decimal_mark_shows_late(tmp_path):
+    frames = [pl.DataFrame({"a": ["1.234"]}), pl.DataFrame({"a": ["1,5"]})]
+    chunks = (Chunk.at(frame, "mine", "row", 1) for frame in frames)
+    reading = Reading(tmp_path, marks=Marks({";": ","}))
+    result = table_from(chunks, reading, types={"a": "float"})
+    assert [row for chunk in result.chunks for row in chunk.frame["a"]] == [1234, 1.5]
 
 
 @pytest.mark.parametrize(
