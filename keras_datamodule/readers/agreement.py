@@ -1,5 +1,6 @@
 """Makes the pieces of a source agree on the types that each would infer for itself.
 
+A piece is the part of a source that one worker prepares (see prepare/spread/).
 Usually they all find the same, and each is read once. If not, each is read again with the types
 that the whole source has.
 """
@@ -15,6 +16,7 @@ from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.marks import Marks
+from keras_datamodule.readers.matching import check_same_columns
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.tfrecord.examples import ExampleTable, Field
@@ -46,19 +48,21 @@ def agreed_table(
     before = copy.deepcopy(reading.ledger)
 
     @functools.cache
-    def evidence() -> tuple[dict[str, Evidence], int, Ledger]:
+    def evidence() -> tuple[dict[str, Evidence], int]:
+        """What each column holds, and the number of rows. Leaves the piece's ledger alone."""
         quiet = dataclasses.replace(reading, ledger=copy.deepcopy(before))
         survey = Survey(types, quiet)
         rows = sum(len(survey.add(piece)) for piece in cells(quiet, survey))
         survey.finish()
-        return dict(survey.columns), rows, quiet.ledger
+        return dict(survey.columns), rows
 
     table, found = None, None
     try:
         table = read(reading, types)
         shapes = {n: dtype for n, dtype in table.chunks.schema.items() if dtype.is_nested()}
         found = list(table.types.items()), shapes, table.marks, table.chunks.class_names
-    except DataError as error:  # Such as a word among numbers, which elsewhere are all words.
+    except DataError as error:
+        # It may be no fault in the whole source: a word among numbers, where others have words.
         if not evidence()[1]:
             raise EmptyPieceError(str(error)) from error
     if pooling.pooled(lambda: found, _are_alike) and table:
@@ -82,14 +86,10 @@ def _are_alike(found: Iterator[Any]) -> bool:
 
 
 def _settle(given: Types, pieces: Iterator[Any]) -> tuple[dict[str, ColumnType], Marks, Any]:
+    """The whole source's types, marks and class names, from each (name, evidence, class names)."""
     first, columns, class_names = next(pieces)
     for name, own, own_names in pieces:
-        if differing := own.keys() ^ columns.keys():
-            has, lacks = (name, first) if min(differing) in own else (first, name)
-            raise DataError(
-                f"{lacks}: there is no column {quote(min(differing))}, though {has} has one. Give "
-                "all files the same columns, or name the columns to use."
-            )
+        check_same_columns(first, columns.keys(), name, own.keys())
         for column, seen in own.items():
             _add(columns[column], seen)
         for column, names in own_names.items():
@@ -142,7 +142,7 @@ def agreed_examples(
 
 
 def _settle_fields(pieces: Iterator[Any]) -> dict[str, Field] | None:
-    """None if the pieces agree. A feature that has several lengths is ragged."""
+    """The fields for all pieces, or None if they agree already. Differing lengths give "ragged"."""
     found = list(pieces)
     if _are_alike(iter(found)):
         return None

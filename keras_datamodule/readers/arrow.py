@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from keras_datamodule.errors import DataError, MissingExtraError
+from keras_datamodule.errors import MissingExtraError
 from keras_datamodule.readers import class_names, columnar
 from keras_datamodule.readers.files.seeking import local_file
 from keras_datamodule.readers.matching import ColumnChoice
@@ -16,7 +16,6 @@ from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.types.cells import Piece
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
-_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 
 def read_arrow(
@@ -29,11 +28,8 @@ def read_arrow(
         try:
             for piece in read_frames(frames, path, "row", source):
                 yield dataclasses.replace(piece, classes=classes)
-        except _FAILURES as error:
-            reason = str(error).partition("\n")[0]
-            raise DataError(
-                f"{path}: the Arrow file is damaged ({reason}). Copy or write it again."
-            ) from error
+        except columnar.FAILURES as error:
+            raise columnar.damaged(path, "Arrow", error) from error
 
 
 def _frames(
@@ -42,7 +38,8 @@ def _frames(
     with open(local, "rb") as file:
         is_stream = file.read(6) != b"ARROW1"
         file.seek(max(0, os.path.getsize(local) - len(_END_OF_STREAM)))
-        if is_stream and file.read() != _END_OF_STREAM:  # Cut between batches, it would pass.
+        # pyarrow doesn't notice if a stream is cut short between two batches.
+        if is_stream and file.read() != _END_OF_STREAM:
             raise OSError("it is cut short")
     if not is_stream:
         lazy = pl.scan_ipc(local, glob=False, hive_partitioning=False)

@@ -73,7 +73,7 @@ class Chunk:
         frame = self.frame.filter(mask) if self.frame.width else self.frame
         return Chunk(frame, self.places.filter(mask))
 
-    def take(self, rows: np.ndarray) -> "Chunk":
+    def take(self, rows: np.ndarray | slice) -> "Chunk":
         """The given rows, in that order."""
         return Chunk(self.frame[rows] if self.frame.width else self.frame, self.places[rows])
 

@@ -1,16 +1,27 @@
-"""Holds Parquet and Arrow files, which compress their own columns, to the limit on expansion."""
+"""What the Parquet and Arrow readers share: the limit on expansion, and the error for damage."""
 
 from collections.abc import Iterable, Iterator
 
 import polars as pl
 
+from keras_datamodule.errors import DataError
 from keras_datamodule.readers.files.access import file_size
 from keras_datamodule.readers.limits import Limits
 from keras_datamodule.readers.matching import ColumnChoice
 
-# A cell counts as the least that it takes in a CSV: a digit and a separator. By its eight bytes
-# in memory, a sound table that is mostly zeros would be refused.
+FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+
+# A number counts as the least that it takes in a CSV: a digit and a separator. If it counted as
+# its eight bytes in memory, a valid table that is mostly zeros would be refused.
 _CELL_BYTES = 2
+
+
+def damaged(path: str, format_name: str, cause: BaseException) -> DataError:
+    """The error for a file whose reading raised one of `FAILURES`."""
+    reason = str(cause).partition("\n")[0]
+    return DataError(
+        f"{path}: the {format_name} file is damaged ({reason}). Copy or write it again."
+    )
 
 
 def check_size(lazy: pl.LazyFrame, path: str, selection: ColumnChoice, limits: Limits) -> None:
@@ -21,7 +32,7 @@ def check_size(lazy: pl.LazyFrame, path: str, selection: ColumnChoice, limits: L
 
 
 def bounded(frames: Iterable[pl.DataFrame], path: str, limits: Limits) -> Iterator[pl.DataFrame]:
-    """Passes the frames on until they hold too much. Long strings and lists show only here."""
+    """Yields the frames while they are within the limit, counting strings and lists in full."""
     packed, unpacked = file_size(path), 0
     for frame in frames:
         unpacked += sum(map(_size, frame))

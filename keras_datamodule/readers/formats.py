@@ -75,27 +75,18 @@ def read_pieces(
             continue
         reading.detect("format", kind)
         selection.expect_elsewhere(in_folders)
-        for piece in _read_files(kind, paths, source.index, reading, selection, hints):
+        arguments = source.index, reading, selection
+        pieces: Iterable[Piece]
+        if kind == "delimited text":  # Text readers take all the files, to parse small ones as one.
+            pieces = read_delimited(paths, *arguments, hints)
+        elif kind == "JSON Lines":
+            pieces = read_json_lines(paths, *arguments)
+        elif kind == "JSON array":
+            pieces = read_json_lines(paths, *arguments, array_rows)
+        else:
+            pieces = (piece for path in paths for piece in _BY_FILE[kind](path, *arguments))
+        for piece in pieces:
             yield with_columns(piece, in_folders)
-
-
-def _read_files(
-    kind: str,
-    paths: Iterable[str],
-    source: int,
-    reading: Reading,
-    selection: ColumnChoice,
-    hints: Hints,
-) -> Iterator[Piece]:
-    if kind == "delimited text":
-        yield from read_delimited(paths, source, reading, selection, hints)
-    elif kind == "JSON Lines":
-        yield from read_json_lines(paths, source, reading, selection)
-    elif kind == "JSON array":
-        yield from read_json_lines(paths, source, reading, selection, array_rows)
-    else:
-        for path in paths:
-            yield from _BY_FILE[kind](path, source, reading, selection)
 
 
 def _is_empty(path: str, reading: Reading) -> bool:
@@ -116,11 +107,11 @@ def _format_of(head: bytes, path: str) -> str:
     for pattern, what in _REFUSED.items():
         if re.match(pattern, head):
             raise DataError(f"{path}: this is {what}.")
+    # A comment above an array would pass for a CSV's header. The array's reader refuses it.
+    is_named_json = access.content_name(path).lower().endswith(".json")
+    if is_named_json and re.match(rb"\s*(\[|//|/\*|```)", head):
+        return "JSON array"
     matching = (kind for kind, pattern in _FORMATS.items() if re.match(pattern, head))
     # The suffix is used only if the content matches no format, as when line 1 is damaged.
-    if access.content_name(path).lower().endswith(".json") and re.match(
-        rb"\s*(\[|//|/\*|```)", head
-    ):
-        return "JSON array"  # Its reader refuses a comment, which would pass for a CSV's header.
     is_json = re.search(r"\.(jsonl|ndjson)(\.\w+)?$", path) and b'\n{"' in head
     return next(matching, "JSON Lines" if is_json else "delimited text")

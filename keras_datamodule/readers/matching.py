@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Set
 
 import polars as pl
 
@@ -37,6 +37,13 @@ class ColumnChoice:
         optional: Names that a file may have.
         others: Whether to keep the rest. All files must then agree on them.
         known: More spellings to prefer, such as those of an earlier source.
+
+    Attributes:
+        asked: The names in `columns` and `optional`.
+        spellings: `asked`, `known` and every name kept so far. "unit_price" in a later file is
+            renamed to "Unit Price" if that is among them.
+        folded: The same names after `fold`.
+        unused: The first names met that weren't kept, in order.
     """
 
     def __init__(
@@ -52,7 +59,7 @@ class ColumnChoice:
         self.spellings = dict.fromkeys([*self.asked, *known])
         self.folded = set(map(fold, self.spellings))
         self._asked_folded = set(map(fold, self.asked))
-        self.unused: dict[str, None] = {}  # The first names met that weren't kept, in order.
+        self.unused: dict[str, None] = {}
         self._others = others
         self._limits = limits
         self._first: tuple[str, set[str]] | None = None  # The first file's unasked columns.
@@ -63,7 +70,10 @@ class ColumnChoice:
         return self._others or fold(name) in self._asked_folded
 
     def expect_elsewhere(self, names: Collection[str]) -> None:
-        """Lets the next files lack these columns, as long as they have another to give the rows."""
+        """Lets the next files lack these columns, which come from folder names such as `store=a`.
+
+        If no other column would be read, they stay required, or the files would give no rows.
+        """
         columns = tuple(name for name in self._required if name not in names)
         columns = columns if columns or self._others else self._required
         if columns != self.columns:
@@ -126,13 +136,18 @@ class ColumnChoice:
                 )
         others = kept - self.asked.keys()
         first, expected = self._first = self._first or (where, others)
-        if differing := others ^ expected:
-            name = min(differing)
-            has, lacks = (where, first) if name in others else (first, where)
-            raise DataError(
-                f"{lacks}: there is no column {quote(name)}, though {has} has one. Give all "
-                "files the same columns, or name the columns to use."
-            )
+        check_same_columns(first, expected, where, others)
+
+
+def check_same_columns(first: str, expected: Set[str], where: str, found: Set[str]) -> None:
+    """Refuses the file `where`, which has the columns `found`, if they are not those of `first`."""
+    if differing := found ^ expected:
+        name = min(differing)
+        has, lacks = (where, first) if name in found else (first, where)
+        raise DataError(
+            f"{lacks}: there is no column {quote(name)}, though {has} has one. Give all files the "
+            "same columns, or name the columns to use."
+        )
 
 
 def refuse_pattern(values: pl.Series, chunk: Chunk) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.errors import DataError
+from keras_datamodule.readers import parquet
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.delimited.dialect import detect_dialect
 from keras_datamodule.readers.files import access, decoding
@@ -23,7 +24,6 @@ Form = Literal["parquet", "lines", "delimited"]
 
 _BLOCK = 4 << 20
 _DELIMITED = (".csv", ".tsv", ".psv")
-_LAST_NANOSECOND = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class FileSpan:
     Attributes:
         start: The first row of a Parquet file, or the first byte of any other.
         rows: How many rows or lines it has.
-        above: How many come before it.
+        above: How many rows or lines of the file come before it.
     """
 
     path: str
@@ -65,10 +65,10 @@ def find_span(path: str, form: Form, index: int, count: int) -> FileSpan | None:
     is_last = index == count - 1
     if form == "parquet":
         try:
-            rows = _scan(path).select(pl.len()).collect().item()
+            rows = parquet.scan(path).select(pl.len()).collect().item()
             start, stop = (rows * i // count for i in (index, index + 1))
-            if _has_far_times(_scan(path).slice(start, stop - start)):
-                return None
+            if parquet.far_times(parquet.scan(path).slice(start, stop - start), lambda name: True):
+                return None  # A copy of these rows would lose those times.
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             return None  # Its reader will say what is wrong.
         return FileSpan(path, form, start, stop, stop - start, is_last)
@@ -76,14 +76,15 @@ def find_span(path: str, form: Form, index: int, count: int) -> FileSpan | None:
     with contextlib.closing(access.open_raw(path)) as file:
         start, stop = (_line_start(file, size * i // count, size) for i in (index, index + 1))
         for text in decoding.whole_lines(_blocks(file, start, stop), size):
-            if not _is_utf8(text) or (form == "delimited" and _may_join_lines(text)):
+            # Any other encoding than UTF-8 is guessed from the file's start, which a span lacks.
+            if not decoding.is_utf8(text) or (form == "delimited" and _may_join_lines(text)):
                 return None
             lines += text.count(b"\n")
     return FileSpan(path, form, start, stop, lines, stop == size)
 
 
 def numbered(spans: Sequence[FileSpan]) -> list[FileSpan]:
-    """A file's spans, each told what lies above it. Those inside one long line are left out."""
+    """Sets `above` in a file's spans, and drops the empty ones, which a very long line causes."""
     spans = [span for span in spans if span.stop > span.start]
     above = itertools.accumulate((span.rows for span in spans), initial=0)
     return [dataclasses.replace(s, above=n) for s, n in zip(spans, above, strict=False)]
@@ -105,7 +106,8 @@ class SpanCopy:
         self.path, self._original, self._shift = str(target), span.path, span.above
         self._header_lines = 0
         if span.form == "parquet":
-            _scan(span.path).slice(span.start, span.rows).sink_parquet(target, compression="lz4")
+            rows = parquet.scan(span.path).slice(span.start, span.rows)
+            rows.sink_parquet(target, compression="lz4")
             return
         has_header = span.form == "delimited" and span.start > 0
         dialect = _dialect(span.path, options, selection) if has_header else (b"",)
@@ -143,20 +145,10 @@ class SpanCopy:
 
 
 def _dialect(path: str, options: TableOptions, selection: ColumnChoice) -> tuple:
+    """A file's lines above the data, its separator and its column names."""
     head = access.read_head(path, _BLOCK).removeprefix(b"\xef\xbb\xbf")
     found = detect_dialect(head if b"\n" in head else head + b"\n", path, options, selection)
     return found.preamble, found.written, found.layout.names
-
-
-def _scan(path: str) -> pl.LazyFrame:
-    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
-
-
-def _has_far_times(rows: pl.LazyFrame) -> bool:
-    """Whether some time is beyond what nanoseconds hold. A copy of the rows would lose it."""
-    ticks = pl.col(pl.Datetime("ns", "*"), pl.Datetime("ns")).to_physical()
-    at_end = (ticks.max() == _LAST_NANOSECOND) | (ticks.min() <= -_LAST_NANOSECOND)
-    return any(column.any() for column in rows.select(at_end).collect())
 
 
 def _line_start(file: BinaryIO, place: int, size: int) -> int:
@@ -177,13 +169,11 @@ def _blocks(file: BinaryIO, start: int, stop: int, size: int = _BLOCK) -> Iterat
         yield file.read(min(size, stop - place))
 
 
-def _is_utf8(text: bytes) -> bool:
-    """Any other encoding is guessed from the file's start, which a span doesn't have."""
-    return text.isascii() or text.decode(errors="ignore").encode() == text
-
-
 def _may_join_lines(text: bytes) -> bool:
-    """Whether a quote may hide a line end. Between tabs, what a quote means depends on the rest."""
+    """Whether a quoted cell may hold a line end, so that a row could be cut in two.
+
+    With tabs any quote counts, since only the rest of the file shows whether it is quoting or data.
+    """
     if b'"' not in text:
         return False
     data = np.frombuffer(text, np.uint8)

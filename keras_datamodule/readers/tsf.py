@@ -16,14 +16,16 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from keras_datamodule.engine.arrays import spans
 from keras_datamodule.errors import DataError, quote
-from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.chunk import Chunk, batches
 from keras_datamodule.readers.files.access import read_head
 from keras_datamodule.readers.files.decoding import read_text
 from keras_datamodule.readers.reading import Reading
 
 TIME, VALUE = "time", "value"
 
+_BATCH_BYTES = 1 << 20
 _START = re.compile(rb"(\xef\xbb\xbf)?(#[^\n]*\n|[ \t\r]*\n)*@(relation|attribute)[ \t]")
 _STEPS = {  # By `@frequency`: a count of one of Polars' units.
     "yearly": (1, "y"),
@@ -71,22 +73,26 @@ def read_tsf(path: str, reading: Reading, source: int = 0) -> Iterator[Chunk]:
     """Yields the steps of a few series at a time. A value of "?" is missing."""
     reading.detect("format", "tsf")
     lines = _lines(path, reading)
-    header, rows, size = _header(lines, path), [], 0
+    header = _header(lines, path)
+    rows = _series_rows(lines, header, path, reading)
+    for batch in batches(rows, _BATCH_BYTES, lambda row: sum(map(len, row[1]))):
+        yield _steps(batch, header, path, reading, source)
+
+
+def _series_rows(
+    lines: Iterator[tuple[int, str]], header: TsfHeader, path: str, reading: Reading
+) -> Iterator[tuple[int, list[str]]]:
+    """Yields each series' line number and cells: its attributes, and then all its values."""
     for number, line in lines:
         cells = line.split(":")
-        if len(cells) != len(header.attributes) + 1:
+        if len(cells) == len(header.attributes) + 1:
+            yield number, cells
+        else:
             problem = (
                 f"{path}, line {number}: expected {len(header.attributes)} attribute(s) and the "
                 f'values, with ":" between them, and found {len(cells)} part(s). Fix the line.'
             )
             reading.ledger.fault(DataError(problem))
-            continue
-        rows.append((number, cells))
-        if (size := size + len(line)) > 1 << 20:
-            yield _steps(rows, header, path, reading, source)
-            rows, size = [], 0
-    if rows:
-        yield _steps(rows, header, path, reading, source)
 
 
 def _lines(path: str, reading: Reading) -> Iterator[tuple[int, str]]:
@@ -126,6 +132,7 @@ def _header(lines: Iterator[tuple[int, str]], path: str) -> TsfHeader:
 def _steps(
     rows: list[tuple[int, list[str]]], header: TsfHeader, path: str, reading: Reading, source: int
 ) -> Chunk:
+    """Turns a row for each series into a row for each of its steps."""
     numbers, cells = zip(*rows, strict=True)
     frame = pl.DataFrame(list(cells), [*header.attributes, VALUE], orient="row")
     values = frame[VALUE].str.split(",")
@@ -150,7 +157,7 @@ def _steps(
     frame = frame.with_columns(**parsed)
     if header.start and header.step:
         count, unit = header.step
-        steps = np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]
+        steps = spans(np.zeros_like(lengths), lengths)  # Lengths [2, 3] -> [0, 1, 0, 1, 2].
         offsets = pl.Series(steps * count).cast(pl.String) + unit
         frame = frame.with_columns(starts.dt.offset_by(offsets).alias(TIME)).drop(header.start)
     return chunk.with_frame(frame).filter(good)

@@ -13,19 +13,20 @@ from keras_datamodule.readers.files.access import read_blocks
 from keras_datamodule.readers.files.packings import BrokenStreamError
 from keras_datamodule.readers.reading import Reading
 
-_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_BYTE_ORDER_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
-# Allowed every encoding that it knows, chardet misreads short Western files: "£5" as Polish "Ł5".
+# chardet gets few candidates. Given all, it misreads short Western files: "£5" as Polish "Ł5".
 _WESTERN, _UTF16 = ("cp1252", "latin-1"), ("utf-16-le", "utf-16-be")
-# Western words have few accented letters in a row. Russian or Japanese ones have nothing else.
+# Western words have few non-ASCII bytes in a row. Russian or Japanese words have nothing else.
 _NOT_WESTERN = re.compile(rb"[\xc0-\xff]{5}|(?:[\x81-\xff]{2}[\x40-\xff]?){4}")
-_UNASSIGNED = re.compile(rb"[\x81\x8d\x8f\x90\x9d]")  # No character of Windows-1252.
-_SURELY_UTF8 = re.compile(rb"\xc3[\xa1-\xba\xbc]")  # "á" to "ü". Other pairs occur by chance.
+_UNASSIGNED = re.compile(rb"[\x81\x8d\x8f\x90\x9d]")  # Bytes that Windows-1252 doesn't use.
+# "á" to "ü" in UTF-8. Other valid pairs occur in Western text by chance, as "ß«" does.
+_SURELY_UTF8 = re.compile(rb"\xc3[\xa1-\xba\xbc]")
 
 # Bytes that an encoding can't decode become a lone surrogate, which is invalid in UTF-8. So
 # whatever the file's encoding was, one later check for valid UTF-8 finds the bad line.
@@ -35,7 +36,12 @@ codecs.register_error(_SPOIL, lambda error: ("\udc80", error.end))
 
 def marked_encoding(head: bytes) -> str | None:
     """The encoding that a byte order mark announces."""
-    return next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
+    return next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
+
+
+def is_utf8(text: bytes) -> bool:
+    """Whether all of `text` is valid UTF-8."""
+    return text.isascii() or text.decode(errors="ignore").encode() == text
 
 
 def _guess(sample: bytes, candidates: tuple[str, ...]) -> str | None:
@@ -69,7 +75,10 @@ def as_utf8(head: bytes, blocks: Iterable[bytes], encoding: str) -> Iterator[byt
 
 
 def whole_lines(blocks: Iterable[bytes], line_bytes: int) -> Iterator[bytes]:
-    """Regroups blocks to end at line ends. Stops inside a too long line, for callers to refuse."""
+    r"""Regroups blocks so that they end at line ends: "a\nb", "c\n" -> "a\n", "bc\n".
+
+    It stops after more than `line_bytes` of a single line, which the caller must then refuse.
+    """
     waiting: list[bytes | memoryview] = []
     size = 0
     for block in blocks:
@@ -139,14 +148,15 @@ def _utf8_or_western(texts: Iterator[bytes], path: str, reading: Reading) -> Ite
         if text.isascii():
             yield text
             continue
+        rest = itertools.chain([text], texts)
         valid = text.decode(errors="ignore")
         bad_bytes = len(text) - len(valid.encode())
-        letters = len(valid) - len(valid.encode("ascii", "ignore"))
-        rest = itertools.chain([text], texts)
-        if 10 * letters >= bad_bytes:  # UTF-8, maybe damaged. Bad rows are rejected later.
+        utf8_letters = len(valid) - len(valid.encode("ascii", "ignore"))
+        if 10 * utf8_letters >= bad_bytes:  # UTF-8, maybe damaged. Bad rows are rejected later.
             reading.detect("encoding", "utf-8")
             yield from rest
         elif _NOT_WESTERN.search(text) or 10 * len(_UNASSIGNED.findall(text)) > bad_bytes:
+            # chardet always picks one of its candidates, so other scripts are refused before it.
             raise DataError(
                 f"{path}: the text is neither UTF-8 nor Windows-1252. Name its encoding, such as "
                 'encoding="cp1251" or encoding="shift_jis".'
@@ -158,7 +168,8 @@ def _utf8_or_western(texts: Iterator[bytes], path: str, reading: Reading) -> Ite
 
 
 def _from_western(text: bytes, encoding: str, path: str) -> bytes:
-    if _SURELY_UTF8.search(text) and text.decode(errors="ignore").encode() == text:
+    """Recodes some lines. Refuses UTF-8 that was appended to the file: "é" would become "Ã©"."""
+    if _SURELY_UTF8.search(text) and is_utf8(text):
         raise DataError(
             f"{path}: the text begins as Windows-1252 and goes on as UTF-8. Save all of it in one "
             'encoding, or pass encoding="cp1252" if that is right throughout.'

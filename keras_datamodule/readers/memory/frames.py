@@ -73,6 +73,7 @@ def _simple_frame(given: list[pl.Series], name: str) -> pl.DataFrame:
 
 
 def _leaves(values: pl.Series) -> Iterator[pl.Series]:
+    """The column in a usual dtype or, for a struct, a column `outer.inner` for each field."""
     if isinstance(values.dtype, pl.BaseExtension):  # Such as Hugging Face's Array2D.
         yield from _leaves(values.ext.storage())
     elif values.dtype == pl.Struct:
@@ -139,7 +140,7 @@ def _columns(data: Any, name: str) -> Iterator[tuple[str, Any]]:
         if array.dtype.names:
             yield from ((key, array[key]) for key in array.dtype.names)
         elif array.ndim == 2:
-            yield from ((positional(i), values) for i, values in enumerate(np.asanyarray(array).T))
+            yield from ((positional(i), values) for i, values in enumerate(array.T))
         else:
             yield positional(0), array
 
@@ -178,6 +179,7 @@ def _pandas_columns(frame: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _to_series(values: Any) -> tuple[pl.Series, bool]:
+    """One column, and whether it mixed strings with other values: [1, "2"] -> ["1", "2"], True."""
     if isinstance(values, pl.Series) and values.dtype != pl.Object:
         return values, False
     if hasattr(values, "iloc") and values.ndim == 1:
@@ -234,9 +236,8 @@ def _from_objects(items: list[Any]) -> tuple[pl.Series, bool]:
     if str in kinds and len(kinds) > 1:
         return pl.Series([None if item is None else str(item) for item in items]), True
     if kinds == {dict}:
-        return pl.from_dicts(
-            [item or {} for item in items], infer_schema_length=None
-        ).to_struct(), False
+        fields = pl.from_dicts([item or {} for item in items], infer_schema_length=None)
+        return fields.to_struct(), False
     values = pl.Series(items, dtype=pl.Float64 if float in kinds else None)
     if values.dtype == pl.Object:
         raise TypeError(f"it holds a {kinds.pop().__name__}")

@@ -35,9 +35,8 @@ def read_data(source: Source, reading: Reading, selection: ColumnChoice) -> Iter
     if isinstance(data, Mapping) and source.paths:
         yield from _read_aligned(source, reading, selection)
     elif is_dataset(data):
-        yield from read_frames(
-            _dataset_frames(data, name, selection), name, "element", source.index
-        )
+        frames = _dataset_frames(data, name, selection)
+        yield from read_frames(frames, name, "element", source.index)
     elif isinstance(data, pl.LazyFrame):
         yield from read_frames(lazy_frames(data, name, selection), name, "row", source.index)
     elif is_hugging_face(data):
@@ -47,9 +46,8 @@ def read_data(source: Source, reading: Reading, selection: ColumnChoice) -> Iter
             yield dataclasses.replace(piece, classes=classes)
     else:
         frame, cells = to_frame_with_cells(data, name, selection)
-        for piece in read_frames(
-            frame.iter_slices(_rows_per_chunk(frame)), name, "row", source.index
-        ):
+        frames = frame.iter_slices(_rows_per_chunk(frame))
+        for piece in read_frames(frames, name, "row", source.index):
             yield Piece(piece.chunk, cells)
 
 
@@ -166,10 +164,10 @@ def _zip(streams: dict[str, Iterator[Chunk]]) -> Iterator[list[Chunk]]:
     while all(heads):
         chunks = [head for head in heads if head]
         size = min(map(len, chunks))
-        yield [Chunk(chunk.frame[:size], chunk.places[:size]) for chunk in chunks]
+        yield [chunk.take(slice(size)) for chunk in chunks]
         done += size
         heads = [
-            Chunk(chunk.frame[size:], chunk.places[size:]) or next(stream, None)
+            chunk.take(slice(size, None)) or next(stream, None)
             for chunk, stream in zip(chunks, streams.values(), strict=True)
         ]
     if any(heads):

@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from keras_datamodule.errors import DataError, import_extra, quote, suggest
@@ -21,7 +20,7 @@ from keras_datamodule.readers.sheets.footers import footer_size, tail_size
 from keras_datamodule.readers.sheets.layout import HEAD_ROWS, TableLayout, as_row, find_layout
 from keras_datamodule.readers.types.cells import Piece
 
-_CELL_BYTES = 100
+_CELL_BYTES = 100  # The memory to allow for each cell of a loaded sheet.
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z0-9]+:([A-Z]{1,3})([0-9]{1,7})"')
 _ROUNDED = r"^-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?$"
 _DAY_ZERO = "1899-12-31 "  # The date that Excel gives a cell with only a time of day.
@@ -46,7 +45,7 @@ def read_workbook(
     layout.report(line, reading, origin)
     if reading.options.sheet is None:
         reading.detect("sheet", sheet)
-    chunk = _without_footer(chunk.take(np.arange(layout.start, len(chunk))), layout, reading)
+    chunk = _without_footer(chunk.take(slice(layout.start, None)), layout, reading)
     for extra in chunk.frame.columns[len(layout.names) :]:
         problem = "the row has too many cells: {value} has no column name. Add one, or clear it."
         filled = chunk.frame[extra].str.strip_chars().fill_null("") != ""
@@ -87,6 +86,7 @@ def _check_archive(content: bytes, path: str, limits: Limits) -> None:
 def _choose_sheet(
     book: Any, path: str, source: int, reading: Reading, selection: ColumnChoice
 ) -> tuple[str, Chunk, TableLayout]:
+    """The first sheet with the wanted columns (with any table, if none is), or else the longest."""
     wanted, skipped = reading.options.sheet, reading.options.lines_above
     names: list[str] = book.sheet_names
     if wanted is not None:
@@ -105,8 +105,7 @@ def _choose_sheet(
         frame = sheet.to_polars()
         frame.columns = [str(i + 1) for i in range(frame.width)]
         chunk = Chunk.at(frame, f"{path}, sheet {quote(name)}", "row", 1, source)
-        if skipped:
-            chunk = chunk.take(np.arange(skipped, len(chunk)))
+        chunk = chunk.take(slice(skipped, None))
         rows = [as_row(cells) for cells in chunk.frame.head(HEAD_ROWS).rows()]
         if any(rows):
             layout = find_layout(rows, reading.options, selection)
@@ -121,11 +120,15 @@ def _choose_sheet(
 def _without_footer(chunk: Chunk, layout: TableLayout, reading: Reading) -> Chunk:
     tail = [as_row(cells) for cells in chunk.frame.tail(tail_size(reading)).rows()]
     cut = footer_size(tail, layout, reading, lambda row, problem: chunk.error(row, None, problem))
-    return chunk.take(np.arange(len(chunk) - cut))
+    return chunk.take(slice(len(chunk) - cut))
 
 
 def _as_written(text: pl.Series, exact: pl.Series, reading: Reading) -> pl.Series:
-    """Undoes what fastexcel does to cells as text: it rounds numbers, and gives times a date."""
+    """Undoes what fastexcel does to cells as text: it rounds numbers, and gives times a date.
+
+    `text` and `exact` are one column, loaded as strings and as floats. A column of midnights
+    becomes dates: "2024-01-31 00:00:00" -> "2024-01-31". "1899-12-31 09:30:00" -> "09:30:00".
+    """
     cell, number = pl.col("cell"), pl.col("number")
     is_number = cell.str.contains(_ROUNDED) & number.is_not_null()
     was_rounded = is_number & (cell.cast(pl.Float64, strict=False) != number)

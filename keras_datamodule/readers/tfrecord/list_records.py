@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 import tensorflow as tf
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from keras_datamodule.errors import DataError, quote
@@ -29,15 +28,18 @@ from keras_datamodule.readers.tfrecord.examples import (
     try_decode,
 )
 from keras_datamodule.readers.tfrecord.framing import RECORD, as_frame
+from keras_datamodule.readers.tfrecord.wire import message_class
 
 LIST = "record of the document"  # The column that numbers the records, over all files.
 
 _EXAMPLES, _CONTEXT = "serialized_examples", "serialized_context"
+# ELWC's outer message, with its Examples left as bytes for TensorFlow to parse in a batch.
+_Elwc = message_class({"Elwc": {"examples": "repeated bytes", "context": "bytes"}})
 
 
 @dataclass
 class Sides:
-    """Which fields belong to documents and which to the query. Parsers add those they come upon.
+    """Which fields belong to documents and which to the query. Parsers add the ones they find.
 
     Attributes:
         labels: The document fields that hold one value for each document.
@@ -96,7 +98,11 @@ class ListParser(abc.ABC):
         return rows.with_frame(frame), None
 
     def parser_for(self, other_side: Collection[str]) -> ExampleParser:
-        """A parser for documents or for contexts. It reads `other_side`'s fields only if found."""
+        """A parser for documents or for contexts.
+
+        `other_side` names the fields that are expected in the other of the two. They get a column
+        from this parser only if its own Examples turn out to have them.
+        """
         kinds = {name: kind for name, kind in self.kinds.items() if name not in {*other_side, LIST}}
         return ExampleParser(self.reading, self.names, kinds)
 
@@ -198,7 +204,9 @@ class SequenceParser(ListParser):
         except tf.errors.InvalidArgumentError:
             good = np.array([self._has_right_kinds(messages[row], records, row) for row in rows])
             queries, rows = queries.filter(good), rows[good]
-            documents = self._parse_frames([_plain(messages[row]) for row in rows], sizes[rows])
+            documents = self._parse_frames(
+                [_lists_only(messages[row]) for row in rows], sizes[rows]
+            )
         return Lists(queries, documents, np.repeat(np.arange(len(rows)), sizes[rows]))
 
     def _size(self, message: Any, records: Chunk, row: int) -> int:
@@ -218,10 +226,10 @@ class SequenceParser(ListParser):
         if len(set(sizes.values())) <= 1:
             return max(sizes.values(), default=0)
         labels = [name for name in self.sides.labels if name in sizes]
-        model = labels[0] if labels else max(sorted(sizes), key=sizes.__getitem__)
-        name = min(name for name in sizes if sizes[name] != sizes[model])
-        problem = f"has {sizes[name]} frames, but {quote(model)} has {sizes[model]}. {REMEDY}"
-        self.reading.ledger.fault(records.error(row, name, problem))
+        reference = labels[0] if labels else max(sorted(sizes), key=sizes.__getitem__)
+        name = min(name for name in sizes if sizes[name] != sizes[reference])
+        problem = f"has {sizes[name]} frames, but {quote(reference)} has {sizes[reference]}."
+        self.reading.ledger.fault(records.error(row, name, f"{problem} {REMEDY}"))
         return -1
 
     def _has_right_kinds(self, message: Any, records: Chunk, row: int) -> bool:
@@ -277,7 +285,7 @@ def _are_names(features: Mapping[str, Any]) -> bool:
     return bool(features) and all(name and name.isprintable() for name in features)
 
 
-def _plain(message: Any) -> bytes:
+def _lists_only(message: Any) -> bytes:
     """Serialises the feature lists alone, without the unknown fields that TensorFlow refuses."""
     message.DiscardUnknownFields()
     message.ClearField("context")
@@ -286,20 +294,3 @@ def _plain(message: Any) -> bytes:
         if not kind_of(frame):
             frame.Clear()
     return message.SerializeToString()
-
-
-def _elwc_message() -> Any:
-    """ELWC's outer message, with its Examples left as bytes for TensorFlow to parse in a batch."""
-    fields = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="elwc.proto")
-    message = file.message_type.add(name="Elwc")
-    message.field.add(
-        name="examples", number=1, type=fields.TYPE_BYTES, label=fields.LABEL_REPEATED
-    )
-    message.field.add(name="context", number=2, type=fields.TYPE_BYTES, label=fields.LABEL_OPTIONAL)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Elwc"))
-
-
-_Elwc = _elwc_message()
