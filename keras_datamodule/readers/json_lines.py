@@ -116,12 +116,14 @@ def _parse_quickly(
         return None
     cells = {values.name for values in frame if holds_decimals(values)}
     for values in frame:
-        if values.dtype == pl.String and values.str.contains(r"^[\[{]").any():
-            key = re.escape(json.dumps(values.name.rpartition(".")[2], ensure_ascii=False))
+        if values.dtype != pl.String:
+            continue
+        leaf = values.name.rpartition(".")[2]
+        if values.str.contains(r"^[\[{]").any():
+            key = re.escape(json.dumps(leaf, ensure_ascii=False))
             if re.search(rf"{key}\s*:\s*[\[{{]".encode(), text):
                 return None  # Polars prints a list or an object that stands beside strings.
-        if values.dtype == pl.String and values.cast(pl.Float64, strict=False).is_not_null().any():
-            leaf = values.name.rpartition(".")[2]
+        if values.cast(pl.Float64, strict=False).is_not_null().any():  # Was one written unquoted?
             spellings = {json.dumps(leaf, ensure_ascii=ascii)[1:] for ascii in (True, False)}
             if re.search(rf"(?:{'|'.join(map(re.escape, spellings))})\s*:\s*-?\d".encode(), text):
                 cells.add(values.name)
@@ -133,7 +135,8 @@ def _in_use(
 ) -> dict[str, Any]:
     """The part of a schema that may be selected. Adds the other keys to `unused`.
 
-    A column takes room for every line, so a key for each line would take the square of that.
+    Each column takes room for every line. If n lines each had a key of their own, reading all the
+    keys would take room for n * n values.
     """
     kept = {}
     for key, dtype in schema.items():
@@ -182,6 +185,7 @@ def _load_each(
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": 1, "m": {"k": 2}} -> {"a": 1, "m.k": 2}."""
     flat = {}
     for key, value in record.items():
         name = prefix + key.encode(errors="replace").decode()

@@ -47,7 +47,7 @@ def looks_like_libsvm(head: bytes) -> bool:
     lines = (line.partition("#")[0].strip() for line in text.split("\n"))
     # A document whose features are all 0 is a bare label, and tells nothing.
     first = next((line for line in lines if line and not re.fullmatch(_NUMBER, line)), "")
-    # A bad first line shouldn't make a table of it, and get a table's error.
+    # Later lines count too, so that a bad first line gets this reader's error and not a table's.
     return bool(re.match(start, first) or re.search(rf"(?m)^\S+[ \t]+qid:\S+[ \t]+{_PAIR}", text))
 
 
@@ -119,7 +119,8 @@ def _read_runs(paths: Sequence[str], reading: Reading, source: int) -> Iterator[
 def _split_lines(chunk: Chunk) -> Chunk:
     """Keeps the lines that hold data, cut into the texts `label`, `query`, `docid` and `pairs`."""
     data, docid = chunk.frame["line"], pl.lit(None, pl.String)
-    if (stray := data.str.contains(r"\r\s*\S")).any():  # With CR line ends, a # hides all below.
+    # A file with CR line ends is one long line, in which a # would comment out all the rest.
+    if (stray := data.str.contains(r"\r\s*\S")).any():
         problem = "the line has a carriage return inside. Save the file with LF or CRLF."
         raise chunk.error(stray.arg_true()[0], None, problem)
     if data.str.contains("#", literal=True).any():

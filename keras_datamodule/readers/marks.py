@@ -9,7 +9,10 @@ NO_SEPARATOR = "\x1f"  # For files of one column: ASCII's unit separator, which 
 
 @dataclass(frozen=True)
 class Marks:
-    """Decimal marks by separator. Another separator suggests another program, and other marks.
+    """Decimal marks by separator.
+
+    A mark applies only to files with the same separator, since a file with another one was probably
+    written by another program.
 
     Attributes:
         state: Such as `{";": ","}` or, where columns differ, `{";": {"price": ",", "km": "."}}`.

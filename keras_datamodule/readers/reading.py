@@ -132,7 +132,7 @@ class Reading:
     remedy_for_codes: Callable[[str], str] = declare_codes
 
     def detect(self, what: str, value: str) -> None:
-        """Notes what was worked out about a file. Where files differ, a few findings are listed."""
+        """Notes what was worked out about a file. Files that differ give "comma and tab"."""
         found = self.ledger.detected.get(what)
         listed = found.split(" and ") if found else []
         if value not in listed and len(listed) < 4:

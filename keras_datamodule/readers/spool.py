@@ -36,7 +36,7 @@ class Spool:
             in_memory += _size(chunk)
             if in_memory <= _MEMORY_BYTES:
                 self._kept.append(chunk)
-            else:  # This takes all the rest.
+            else:  # This chunk and all later ones go to disk, which ends the loop.
                 spill = functools.partial(_Spilled.of, scratch=scratch)
                 self._kept += map_ahead(spill, itertools.chain([chunk], joined))
         self.rows = sum(map(len, self._kept))
@@ -72,6 +72,7 @@ class Spool:
 
 
 def _size(chunk: Chunk) -> int:
+    """The bytes in memory. A row's place takes 28: a string view, an Int64 and an Int32."""
     return int(chunk.frame.estimated_size()) + 28 * len(chunk)
 
 
@@ -87,7 +88,8 @@ class _Spilled:
     """A chunk on disk, as Arrow streams, which Polars reads in half the time of Arrow files.
 
     Attributes:
-        first: The first row's place, if the others just count on from it. Else all are on disk.
+        first: The first row's place, if the rows are consecutive lines of one file. Otherwise None,
+            and the places are in a file of their own.
     """
 
     path: str

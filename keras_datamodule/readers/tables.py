@@ -128,6 +128,7 @@ def _settle(pieces: Callable[[Survey], Iterator[Piece]], reading: Reading, surve
     _report(survey, targets, reading)
     as_wanted = schemas == {tuple((target.name, target.dtype) for target in targets)}
     has_gaps = any(survey.columns[name].has_gaps for name in types if types[name] == "text")
+    # Most columns were parsed to their final type as they came, and need no second pass.
     if not (as_wanted and in_range) or sentinels or has_gaps:
         converted = (convert(chunk, targets, ledger) for chunk in chunks)
         chunks = Spool(converted, reading.scratch)
@@ -138,12 +139,13 @@ def _settle(pieces: Callable[[Survey], Iterator[Piece]], reading: Reading, surve
 def _target(
     name: str, kind: ColumnType, survey: Survey, sentinels: tuple[float, ...], reading: Reading
 ) -> ColumnFormat:
+    """What a column is to be converted to, with advice for the error about a word in it."""
     seen = survey.columns[name]
     advice = ""
     if name not in survey.types and (remedy := reading.remedy_for_codes(name)):
         advice += f" {remedy}"
     decimal = survey.decimal(name)
-    if decimal == "," and any(votes.only[0] for votes in seen.votes.values()):
+    if decimal == "," and seen.has_point_votes:
         advice += ' If a point is the decimal mark, pass decimal=".".'
     elif seen.doubtful or any("," in word for word in seen.some_words):
         advice += ' If a comma is the decimal mark, pass decimal=",".'
@@ -161,6 +163,7 @@ def _numbers_among(spellings: Iterable[str | float]) -> tuple[float, ...]:
 
 
 def _report(survey: Survey, targets: list[ColumnFormat], reading: Reading) -> None:
+    """Notes the decimal marks and the column types, for `describe()`."""
     detected = reading.ledger.detected
     numeric = [target for target in targets if target.type in NUMERIC]
     marks = {

@@ -41,6 +41,7 @@ def has_packed_clock(frame: pl.DataFrame) -> bool:
 
 
 def _assign_roles(cells: pl.DataFrame) -> dict[str, str]:
+    """Which column holds which part: "Jahr" and "Monat" -> {"year": "Jahr", "month": "Monat"}."""
     names = cells.columns
     roles = [_ROLES.get(re.sub(r"[\W_]", "", name.casefold())) for name in names]
     by_name = {role: name for role, name in zip(roles, names, strict=True) if role}
@@ -79,6 +80,7 @@ def _mostly(cells: pl.Series, pattern: str, share: float = 0.5) -> bool:
 
 
 def _spell(fields: dict[str, pl.Expr], packed_clock: bool) -> pl.Expr:
+    """Writes the parts as one text: year 2020, month 1, day 31, hour 9 -> "2020-01-31 09:00"."""
     padded = {role: field.str.zfill(2) for role, field in fields.items()}
     if "date" in fields:
         date = fields["date"]

@@ -33,7 +33,11 @@ def as_numbers(cells: pl.Series) -> pl.Series:
 
 
 def number_format(chunks: Iterable[tuple[Chunk, pl.Series]], given: str | None) -> tuple[str, int]:
-    """What a column of numbers stands for, and how many of their decimal places to keep."""
+    """What a column of numbers stands for, and how many of their decimal places to keep.
+
+    2020 is a "year", 20200131 is "%Y%m%d", 1600000000 is "epoch_s" and 17 is a plain "number".
+    43861 is a spreadsheet's day ("excel"), but only in a column with a name like "date".
+    """
     low, high, whole = float("inf"), float("-inf"), True
     compact, column = dict(_COMPACT), ""
     for _, cells in chunks:
@@ -56,8 +60,8 @@ def number_format(chunks: Iterable[tuple[Chunk, pl.Series]], given: str | None) 
         return given, decimals
     if whole and _YEARS[0] <= low and high <= _YEARS[1]:
         return "year", 0
-    for pattern in compact.values():
-        return pattern, 0
+    if compact:  # Each pattern has another number of digits, so only one can be left.
+        return next(iter(compact.values())), 0
     for name, per_second in EPOCH_UNITS.items():
         if low / per_second >= 1e8 and high / per_second < 5e9:  # 1973 to 2128
             return name, 0
@@ -148,6 +152,7 @@ def _ambiguity(seen: Chunk, row: int, column: str, orders: list[Order]) -> DataE
 
 
 def _conflict(seen: Chunk, column: str) -> DataError:
+    """The error for dates that no one order fits, such as "31/01/2020" and "01/31/2020"."""
     usual = min(ORDERS, key=lambda order: seen.frame[order].null_count())
     row = int(seen.frame[usual].is_null().arg_true()[0])
     other = next(order for order in ORDERS if seen.frame[order][row] is not None)
@@ -162,6 +167,7 @@ def _conflict(seen: Chunk, column: str) -> DataError:
 
 
 def _check_century(seen: Chunk, column: str, field: str) -> None:
+    """Refuses a column with both the years "68" and "69", which would land 99 years apart."""
     years = seen.frame[field]
     before, after = (years == f"{year}" for year in (FIRST_SHORT_YEAR - 1, FIRST_SHORT_YEAR))
     if before.any() and after.any():

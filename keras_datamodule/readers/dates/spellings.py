@@ -61,25 +61,25 @@ _YEAR, _SHORT_YEAR = "(?<year>[0-9]{4})", "(?<year>[0-9]{4}|'?[0-9]{2})"
 _MONTH, _NAME = "(?<month>[0-9]{1,2})", r"(?<name>\p{L}{3,10})\.?"
 _DAY, _GAP = "(?<day>[0-9]{1,2})(?:st|nd|rd|th)?", "(?:[-/.,] ?| )"
 _NUMERIC = f"^(?<a>[0-9]{{1,2}}){_GAP}(?<b>[0-9]{{1,2}}){_GAP}(?<c>[0-9]{{4}}|[0-9]{{2}})$"
-_LAYOUTS = (
-    rf"{_YEAR}{_GAP}{_MONTH}{_GAP}{_DAY}\.?",
-    "(?<year>[12][0-9]{3})(?<month>[0-9]{2})(?<day>[0-9]{2})",
-    f"{_YEAR}年{_MONTH}月(?:{_DAY}日)?",
-    f"{_YEAR}{_GAP}?{_NAME}(?:{_GAP}?{_DAY})?",
-    f"{_DAY}{_GAP}?{_NAME}{_GAP}?{_SHORT_YEAR}",
-    f"{_NAME}{_GAP}?{_DAY}{_GAP}{_SHORT_YEAR}",
-    f"{_NAME}{_GAP}?{_YEAR}",
+_LAYOUTS = (  # They are matched against lower-case text.
+    rf"{_YEAR}{_GAP}{_MONTH}{_GAP}{_DAY}\.?",  # 2020-01-31
+    "(?<year>[12][0-9]{3})(?<month>[0-9]{2})(?<day>[0-9]{2})",  # 20200131
+    f"{_YEAR}年{_MONTH}月(?:{_DAY}日)?",  # 2020年1月31日
+    f"{_YEAR}{_GAP}?{_NAME}(?:{_GAP}?{_DAY})?",  # 2020 Jan 31
+    f"{_DAY}{_GAP}?{_NAME}{_GAP}?{_SHORT_YEAR}",  # 31-Jan-20
+    f"{_NAME}{_GAP}?{_DAY}{_GAP}{_SHORT_YEAR}",  # January 31st, 2020
+    f"{_NAME}{_GAP}?{_YEAR}",  # Jan 2020
     f"{_NAME}(?:-| ?')(?<year>[0-9]{{2}})",  # A spreadsheet's "Jan-20". "Jan 20" may be a day.
-    f"{_YEAR}(?:[-/.]|[- ]?m){_MONTH}",
-    f"{_MONTH}[-/.]{_YEAR}",
-    f"{_YEAR}{_GAP}?q(?<quarter>[1-4])",
-    f"q(?<quarter>[1-4]){_GAP}?{_SHORT_YEAR}",
-    f"(?<quarter>[1-4])q{_GAP}?{_SHORT_YEAR}",
-    f"{_YEAR}{_GAP}?w(?<week>[0-9]{{1,2}})(?:-(?<weekday>[1-7]))?",
+    f"{_YEAR}(?:[-/.]|[- ]?m){_MONTH}",  # 2020-01, 2020M01
+    f"{_MONTH}[-/.]{_YEAR}",  # 01/2020
+    f"{_YEAR}{_GAP}?q(?<quarter>[1-4])",  # 2020 Q1
+    f"q(?<quarter>[1-4]){_GAP}?{_SHORT_YEAR}",  # Q1 2020
+    f"(?<quarter>[1-4])q{_GAP}?{_SHORT_YEAR}",  # 1Q20
+    f"{_YEAR}{_GAP}?w(?<week>[0-9]{{1,2}})(?:-(?<weekday>[1-7]))?",  # 2020-W05-3
     _YEAR,
 )
 _WEEKDAY = r"^(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\.?,? "
-_CLOCK = (
+_CLOCK = (  # Such as "9:30", "093000", "9h30", "9:30:15.5 pm est" or "09:30+01:00".
     "^(?<hour>[0-9]{1,2})"
     "(?:[:.h]?(?<minute>[0-9]{2})(?:[:.]?(?<second>[0-9]{2})(?:[.,](?<fraction>[0-9]+))?)?"
     "|:(?<short_minute>[0-9]{1,2})(?::(?<short_second>[0-9]{1,2}))?)?"
@@ -178,6 +178,7 @@ def _parse_plain_iso(text: pl.Series) -> pl.DataFrame | None:
 
 
 def _split(text: pl.Series) -> pl.DataFrame:
+    """Cuts "Fri, 31 Jan 2020 9:30 PM" into the `date` "31 jan 2020" and the `clock` "9:30 pm"."""
     tidy = pl.col("text").str.to_lowercase().str.replace_all(r"\s{2,}|[^\S ]", " ")
     tidy = (
         tidy.str.strip_chars().str.replace(_WEEKDAY, "").str.replace_all(" de ", " ", literal=True)
@@ -201,6 +202,7 @@ def _days(dates: pl.Series, order: Order | None) -> pl.Series:
 
 
 def _numeric_days(order: Order) -> pl.Expr:
+    """Days since 1970, from the fields `a`, `b` and `c` of `_NUMERIC`, taken in this order."""
     day, month, year = (pl.col("abc"[order.index(field)]) for field in "dmy")
     is_short = pl.col("c").str.len_bytes() == 2
     days = _to_days(_year(year), _number(month), _number(day))
@@ -208,6 +210,7 @@ def _numeric_days(order: Order) -> pl.Expr:
 
 
 def _layout_days(fields: list[str]) -> pl.Expr:
+    """Days since 1970, from the fields of one of `_LAYOUTS`. An absent month or day is 1."""
     year, one = _year(pl.col("year")), pl.lit(1)
     if "week" in fields:
         weekday = pl.col("weekday").fill_null("1")

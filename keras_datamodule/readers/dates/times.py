@@ -123,6 +123,7 @@ class TimeFormat:
         return found._with_clock(cells)  # noqa: SLF001
 
     def _with_clock(self, cells: pl.Series) -> Self:
+        """Sets `aware` and `unit`, by whether the first cells have offsets and times of day."""
         if not self.is_dated:
             return self
         parsed = self._parse(cells.head(2000)).drop_nulls("wall")
@@ -188,14 +189,12 @@ class TimeFormat:
         if isinstance(value, datetime.date | np.datetime64):
             value = value.isoformat() if isinstance(value, datetime.date) else str(value)
         cells = detection.as_numbers(pl.Series([value]))
-        attempts = [
+        attempts = [  # First as the source writes its times, and then in any usual layout.
             (self, pl.Series([str(value)]) if self.pattern else cells),
             (TimeFormat(order=self.order), as_text(cells)),
         ]
-        if (
-            self.numbers in detection.EPOCH_UNITS and len(str(value)) == 4
-        ):  # A year, not a moment of 1970.
-            attempts.reverse()
+        if self.numbers in detection.EPOCH_UNITS and len(str(value)) == 4:
+            attempts.reverse()  # 2020 means the year, not 2,020 seconds into 1970.
         for reader, cell in attempts if self.is_dated else attempts[:1]:
             wall, offset, _ = reader._parse(cell).row(0)  # noqa: SLF001
             if wall is not None:
@@ -273,8 +272,9 @@ class TimeFormat:
         return parsed.with_columns(pl.when(wall.is_between(_EARLIEST, _LATEST)).then(wall))
 
     def _parse_numbers(self, cells: pl.Series) -> pl.DataFrame:
+        """As `_parse`, for numbers that stand for what `self.numbers` says."""
         no_offset = pl.lit(None, pl.Int64)
-        if cells.dtype.is_temporal():
+        if cells.dtype.is_temporal():  # Dates where plain numbers are expected. None is valid.
             cells = cells.clear(len(cells)).cast(pl.Int64)
         elif not cells.dtype.is_numeric():
             cells = cells.cast(pl.Float64, strict=False)
@@ -291,14 +291,10 @@ class TimeFormat:
                 wall = wall.set((cells != cells.floor()).fill_null(False), None)
             return pl.select(wall=wall, offset=no_offset, clocked=False)
         per_second = detection.EPOCH_UNITS[self.numbers]
-        wall = (
-            _scaled(cells // 1000, 1)
-            if per_second > SECOND
-            else _scaled(cells, SECOND // per_second)
-        )
-        return pl.select(
-            wall=wall, offset=pl.lit(0, pl.Int64) if self.zone else no_offset, clocked=True
-        )
+        if per_second > SECOND:  # Nanoseconds.
+            cells, per_second = cells // 1000, SECOND
+        offset = pl.lit(0, pl.Int64) if self.zone else no_offset
+        return pl.select(wall=_scaled(cells, SECOND // per_second), offset=offset, clocked=True)
 
 
 def check_options(options: TableOptions) -> None:

@@ -14,8 +14,8 @@ from keras_datamodule.readers.reading import TableOptions
 from keras_datamodule.readers.sheets.layout import HEAD_ROWS, Row, TableLayout, as_row, find_layout
 
 _SAMPLE_BYTES = 64 << 10
-_CONSISTENT = 0.8
-_MAY_BE_RULE = re.compile(rb"[^\w\n-]*-[^\w\n]*\n")
+_CONSISTENT = 0.8  # In a table, at least this share of the rows has several cells.
+_MAY_BE_RULE = re.compile(rb"[^\w\n-]*-[^\w\n]*\n")  # A line such as "----+----".
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def _rows_by(
 
 
 def _merit(dialect: Dialect, rows: list[Row], lines: list[str]) -> tuple[int, int]:
-    """Scores a separator by the wanted columns that it finds, then by the rows that fit."""
+    """Scores a separator: the wanted columns that it finds (-1 rules it out), and rows that fit."""
     layout = dialect.layout
     if dialect.separator == NO_SEPARATOR:
         return layout.matches, 0

@@ -40,7 +40,8 @@ def read_delimited(
         kept = layout.keep(selection, "")  # Matched already, when the header was found.
         dtypes = functools.partial(_dtypes, hints, separator, kept)
         for frame, batch in parse_rows((r for _, r in group), separator, layout, dtypes, reading):
-            if separator != written and separator == separators.STAND_IN:  # Quoted separators.
+            if separator != written and separator == separators.STAND_IN:
+                # The "::" in a quoted cell such as "a::b" was replaced too, and is put back.
                 texts = pl.col(pl.String)
                 frame = frame.with_columns(texts.str.replace_all(separator, written, literal=True))
             chunk = rows_of_data(place(frame, batch, source), layout, reading)
@@ -57,6 +58,7 @@ def _dtypes(hints: Hints, separator: str, kept: Mapping[int, str]) -> Dtypes:
 def _rows_of_files(
     paths: Iterable[str], reading: Reading, selection: ColumnChoice
 ) -> Iterator[tuple[tuple[str, TableLayout], TextRows]]:
+    """Yields the rows of data, a run at a time, each with its file's separator and layout."""
     dialect: Dialect | None = None
     for path in paths:
         faults = dict(reading.ledger.counts)
@@ -76,6 +78,7 @@ def _rows_of_files(
 
 
 def _head(texts: Iterator[bytes]) -> bytes:
+    """Takes enough lines from `texts` to detect the dialect."""
     head = b""
     for text in texts:
         head += text
@@ -85,6 +88,7 @@ def _head(texts: Iterator[bytes]) -> bytes:
 
 
 def _detect(head: bytes, path: str, reading: Reading, selection: ColumnChoice) -> Dialect:
+    """Detects and reports a file's dialect. Refuses one that is no text or lacks a column."""
     limits = reading.limits
     first_line = head[: head.find(b"\n")]
     if len(first_line) > limits.line_bytes + len(b"\r"):
@@ -127,6 +131,7 @@ def _warn_of_spaced_numbers(head: bytes, dialect: Dialect, where: str) -> None:
 
 
 def _simplified(texts: Iterable[bytes], dialect: Dialect, path: str) -> Iterator[bytes]:
+    """Rewrites a separator such as "::" as the one character that the parsers split at."""
     has_stand_in = dialect.separator == separators.STAND_IN != dialect.written
     for text in texts:
         if has_stand_in and separators.STAND_IN.encode() in text:

@@ -112,6 +112,7 @@ def _not_too_wide(
     is_content = np.ones(256, bool)
     is_content[list(f'{separator} \t\r\n"'.encode())] = False
     content = np.cumsum(is_content[np.frombuffer(rows.text, np.uint8)], dtype=np.uint32)
+    # `content` counts the bytes so far that are not blank. `extras` is where the extra cells start.
     extras = separators[before[wide] - counts[wide] + width - 1]
     bad = np.zeros(len(rows), bool)
     bad[wide] = content[ends[wide]] > content[extras]

@@ -22,7 +22,7 @@ _QUOTE, _LF, _CR = b'"\n\r'
 # Put into a cell whose quotes are broken. It isn't UTF-8, so the row fails to parse and is found.
 _BROKEN = b"\xff\xc0"
 _WITH_QUOTE = re.compile(rb'(?<![^\t\n])[^\t\n"]*+"[^\t\n]*(?<!\r)')  # A cell between tabs.
-_GAPS = (b"", b"NA")
+_GAPS = (b"", b"NA")  # Missing values, which programs that quote all texts leave unquoted.
 _WELL_QUOTED = re.compile(rb'"(?:[^"]|"")*+"')
 
 
@@ -101,6 +101,7 @@ class TextRows:
 
 
 def _fault_in(text: bytes) -> str | None:
+    """What is wrong with text that isn't UTF-8: a quote marked `_BROKEN`, or its encoding."""
     try:
         text.decode()
     except UnicodeDecodeError as error:
@@ -194,7 +195,9 @@ def _cut_quoted(
 ) -> tuple[bytes, np.ndarray, bytes]:
     """Splits text that has quotes into its complete rows and an unfinished last one.
 
-    Between the two it returns the line, from 0, on which each row starts, the unfinished one too.
+    Returns:
+        The complete rows, in strict CSV; the line, from 0, on which each row starts, the unfinished
+        one too; and the unfinished row.
     """
     data, quotes, feeds, is_end = _scan(text)
     # Many programs write TSV without quoting. If each line has all its cells, quotes are data.
@@ -231,7 +234,12 @@ def _is_strict(data: np.ndarray, quotes: np.ndarray, separator: str) -> bool:
 
 
 def _requote(text: bytes, separator: str, may_go_on: bool, may_span: bool) -> bytes:
-    """Rewrites the cells that hold a quote: `5" nail` is taken literally, ` "a" ` is `a`."""
+    """Rewrites the cells that hold a quote: `5" nail` is taken literally, ` "a" ` is `a`.
+
+    Args:
+        may_go_on: Whether more text follows, in which a quote that is still open may close.
+        may_span: Whether a quoted cell may hold a tab or a line end.
+    """
     border = re.escape(separator)
     pad = "" if separator == " " else " *"
     body = r'(?:[^"]++|"")*+' if may_span else r'(?:[^"\t\n]++|"")*+'

@@ -120,6 +120,7 @@ def spaced_top(lines: Sequence[str]) -> int | None:
 
 
 def _holds_values(line: str, width: int) -> bool:
+    """Whether a line has `width` cells between blanks, and those are quoted or mostly numbers."""
     cells = _SPACED_CELL.findall(line)
     bare = [cell for cell in cells if not re.fullmatch(_QUOTED, cell)]
     if len(cells) != width or re.search("[,;|]", "".join(bare)):
@@ -129,7 +130,7 @@ def _holds_values(line: str, width: int) -> bool:
 
 
 def _count_words(cells: list[str]) -> int:
-    """How many cells are not quoted, and are no number, time, truth value or mark of a gap."""
+    """How many cells are not quoted, and are no number, time, truth value or missing value."""
     bare = (cell.lower() for cell in cells if cell[0] != '"' and not _NUMBER.fullmatch(cell))
     return sum(not (kind_of(cell) or cell in NO_NUMBER or cell in TRUTHS) for cell in bare)
 

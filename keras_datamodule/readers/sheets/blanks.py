@@ -25,6 +25,7 @@ def _drop_empty_rows(chunk: Chunk, layout: TableLayout, reading: Reading) -> Chu
     first, name = frame.to_series(0), "".join(header[:1])
     # Each of the files that were joined may bring its byte order mark, before any quote.
     names = [name, f"\ufeff{name}", f'\ufeff"{name}"']
+    # The usual case, told from the first column alone. Text below "!" is empty or starts blank.
     if not first.has_nulls() and (
         first.dtype != pl.String or not ((first < "!") | first.is_in(names)).any()
     ):

@@ -40,7 +40,10 @@ def _is_summary(cell: str) -> bool:
 
 
 def _summaries(rows: Sequence[Row], firsts: Mapping[int, str]) -> dict[int, str]:
-    """Finds last rows such as "Average,5" below rows that start with ids or times: {row: label}."""
+    """Finds last rows such as "Average,5" below rows that start with ids or times.
+
+    `firsts` has the first cell of each row that isn't empty. Returns {row: "Average"}.
+    """
     full = [i for i in firsts if count_filled(rows[i]) > 1]
     found = {}
     while full:
@@ -101,6 +104,7 @@ def _detect(rows: Sequence[Row], layout: TableLayout) -> int:
             i in summaries or _TOTAL.fullmatch(firsts[i]) or (is_odd and len(rows[i]) < width)
         )
 
+    # Rows at the end that are remarks or have one cell are suspects. The rows above are the body.
     body = list(firsts)
     while body and (is_remark(body[-1]) or count_filled(rows[body[-1]]) == 1):
         body.pop()
@@ -108,16 +112,16 @@ def _detect(rows: Sequence[Row], layout: TableLayout) -> int:
         return 0
     above = [firsts[i] for i in body]
     shapes = set(map(_shape, above))
-    are_keys = 2 * len(set(above)) > len(above)
+    are_keys = 2 * len(set(above)) > len(above)  # Mostly distinct, unlike categories.
     sentences = sum(" " in cell and not kind_of(cell) for cell in above)
     is_prose = are_keys and 2 * sentences > len(above)
-    lone_is_usual = is_prose or any(count_filled(rows[i]) == 1 for i in body)
+    one_cell_is_usual = is_prose or any(count_filled(rows[i]) == 1 for i in body)
     suspects = list(firsts)[len(body) :]
-    for place, i in enumerate(suspects):
+    for place, i in enumerate(suspects):  # The footer starts at the first that is unlike the body.
         first = firsts[i]
         if not first or first in above or first.lower() in NO_NUMBER or kind_of(first):
             continue
-        fits = (are_keys and _shape(first) in shapes) or (lone_is_usual and rows[i - 1])
+        fits = (are_keys and _shape(first) in shapes) or (one_cell_is_usual and rows[i - 1])
         if is_remark(i) or not fits:
             return len(suspects) - place
     return 0

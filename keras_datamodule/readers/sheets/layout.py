@@ -125,13 +125,14 @@ def _find_table(
     top = _widest_top(rows, filled)
     if header is not False and (named := _named_row(rows, filled, top, selection)) is not None:
         return _with_header(rows, named, selection)
-    verdict = _is_header(rows[top], _below(rows, top))
+    is_header = _is_header(rows[top], _below(rows, top))
     above = rows[top - 1] if top else []
     if header is not False:
-        if not verdict and count_filled(above) > 1 and not any(map(kind_of, above)):
+        if not is_header and count_filled(above) > 1 and not any(map(kind_of, above)):
             return _with_header(rows, top - 1, selection)  # A header narrower than its rows.
-        if header or verdict or (verdict is None and not asks_by_position(selection)):
+        if header or is_header or (is_header is None and not asks_by_position(selection)):
             return _with_header(rows, top, selection)
+    # There is no header. Shorter rows above `top` are data too, unless they are a lone text.
     top = next(
         i for i in filled if i == top or count_filled(rows[i]) > 1 or any(map(kind_of, rows[i]))
     )
@@ -145,6 +146,7 @@ def count_filled(row: Row) -> int:
 
 
 def _below(rows: Sequence[Row], top: int) -> list[Row]:
+    """A sample of the rows below `top`, without empty ones and copies of it."""
     return [row for row in rows[top + 1 : top + 31] if row and row != rows[top]]
 
 
@@ -166,9 +168,8 @@ def _widest_top(rows: Sequence[Row], filled: list[int]) -> int:
             return top
         # `names` is words above numbers, like a header. But so is "kg,cm" below "weight,height",
         # so `title` stays the header unless there is another sign.
-        stands_apart = not rows[after - 1] or count_filled(names) > count_filled(title) + (
-            not title[0]
-        )
+        title_cells = count_filled(title) + (not title[0])  # An index column may have no name.
+        stands_apart = not rows[after - 1] or count_filled(names) > title_cells
         is_sentence = not kind_of(title[0]) and any(map(kind_of, title))  # "Sales, 2020"
         names_times = all(names) and "time" in map(kind_of, below[0])
         if not (stands_apart or is_sentence or names_times):
@@ -177,6 +178,7 @@ def _widest_top(rows: Sequence[Row], filled: list[int]) -> int:
 
 
 def _needed(selection: ColumnChoice) -> list[str]:
+    """The names that a header must hold: the required ones, other than `column_N`."""
     return [name for name in selection.columns if not _POSITIONAL.fullmatch(name)]
 
 
@@ -210,7 +212,11 @@ def _named_row(
 
 
 def _is_header(first: Row, below: list[Row]) -> bool | None:
-    """Whether `first` differs in kind from the rows below it. None if all are words."""
+    """Whether `first` differs in kind from the rows below it. None if all are words.
+
+    "day,price" above "2024-01-31,5" gives True, and "2024-01-30,4" above it False. "city,name"
+    above "Rome,Ann" gives None, but "Rome,Bo" gives False, since "Rome" recurs in its column.
+    """
     differing = alike = 0
     recurs = False
     for i, cell in enumerate(first):
@@ -240,6 +246,7 @@ def _is_header(first: Row, below: list[Row]) -> bool | None:
 def _with_header(
     rows: Sequence[Row], top: int, selection: ColumnChoice, levels: int = 1
 ) -> TableLayout:
+    """The layout of a table whose header takes `levels` rows, starting at `top`."""
     header = joined_names(rows[top : top + levels]) if levels > 1 else rows[top]
     below = [row for row in rows[top + levels :] if row]
     names: list[str | None] = list(header)

@@ -65,12 +65,13 @@ def find_unit(
         return len(kinds) > 1 and all(kinds)
 
     filled = [i for i, cell in enumerate(first) if cell]
-    # "$5" is no unit, but "-" is one, for a number that has none.
+    # "$5" is no unit. "-" is one: it stands above a column of numbers that have no unit.
     words = [i for i in filled if not first[i].lstrip("$€£<>(-+ ")[:1].isdigit()]
     units = [i for i in words if (is_value(first[i]) or first[i] == "-") and is_numeric(i)]
     under_blanks = (cell for i, cell in enumerate(below[0]) if cell and not any(first[i : i + 1]))
     if units and units == filled and any(kind_of(cell) != "number" for cell in under_blanks):
-        return first[units[0]]  # As in ",,-,kg": no name and no time, whichever columns are used.
+        # As in ",,-,kg": it is blank above names or times, so it is no data, whatever is in use.
+        return first[units[0]]
     units = [i for i in units if is_value(first[i])]
     fewest = min(sum(map(is_value, row)) for row in below)
     if len(units) > 1 or sum(map(is_value, first)) < max(2, fewest):

@@ -13,7 +13,7 @@ from keras_datamodule.readers.tfrecord.list_records import LIST, ListParser, Lis
 
 _SIZE = "documents of the record"
 _OWNERS, _INDICES, _VALUES = "_indices0", "_indices1", "_values"
-_EVENLY = ("_idx", "_val")  # The older sparse fields, padded to one length within a record.
+_OLD_SPARSE = ("_idx", "_val")  # The older sparse fields, padded to one length within a record.
 
 
 class DeTextParser(ListParser):
@@ -34,35 +34,35 @@ class DeTextParser(ListParser):
         chunk, _ = self.parse_examples(self._parser, records)
         names = chunk.frame.columns
         # Maps "s_indices1" and "s_values" to "s_indices0", which holds each entry's document.
-        dealt = {
+        sparse = {
             name: _owners_field(name)
             for name in names
             if _owners_field(name) in names and _owners_field(name)[:-1] + "1" in names
         }
-        plain = [name for name in names if name not in dealt and name not in dealt.values()]
-        chunk = self._count_documents(chunk, plain, dealt)
+        plain = [name for name in names if name not in sparse and name not in sparse.values()]
+        chunk = self._count_documents(chunk, plain, sparse)
         self._place_new_fields(chunk, plain)
         cut = [name for name in plain if name not in self.sides.context]
         for name in cut:
             chunk = self._check_length(chunk, name)
-        for name, owners in dealt.items():
+        for name, owners in sparse.items():
             chunk = self._check_triple(chunk, name, owners)
 
         sizes = chunk.frame[_SIZE].to_numpy()
         columns = [self._cut(chunk.frame[name], sizes) for name in cut]
         columns += [
-            self._deal(chunk.frame[name], chunk.frame[dealt[name]], sizes) for name in dealt
+            self._by_owner(chunk.frame[name], chunk.frame[sparse[name]], sizes) for name in sparse
         ]
         queries = chunk.with_frame(pl.DataFrame([chunk.frame[n] for n in plain if n not in cut]))
         return Lists(queries, pl.DataFrame(columns), np.repeat(np.arange(len(chunk)), sizes))
 
-    def _count_documents(self, chunk: Chunk, plain: list[str], dealt: dict[str, str]) -> Chunk:
+    def _count_documents(self, chunk: Chunk, plain: list[str], sparse: dict[str, str]) -> Chunk:
         """Counts each record's labels or, without any, goes by its other fields' lengths."""
         sizes = np.zeros(len(chunk), np.int64)
         for name, length in self.sides.lengths.items():
             if length and name in plain and name not in self.sides.context:
                 sizes = np.maximum(sizes, -(-_lengths(chunk.frame[name]) // length))
-        for owners in set(dealt.values()):
+        for owners in set(sparse.values()):
             last = chunk.frame[owners].list.max().fill_null(-1).cast(pl.Int64).to_numpy()
             sizes = np.where(sizes > 0, sizes, np.clip(last + 1, 0, 1 << 20))
         for name in reversed([name for name in self.sides.labels if name in plain]):
@@ -82,11 +82,12 @@ class DeTextParser(ListParser):
             present = (lengths > 0) & (sizes > 0)
             if name in sides.context or name in sides.lengths or not present.any():
                 continue
-            # Only single values and sparse vectors pass for the query's. Other misfits are faults.
+            # Only a single value or sparse vector beside several documents is taken for the
+            # query's. Any other length that doesn't fit the documents is a fault.
             of_query = lengths.max() == 1 or _is_lone_sparse(name)
             if name not in sides.documents and of_query and sizes[present].max() > 1:
                 sides.context.add(name)
-            elif not name.endswith(_EVENLY) and not _is_lone_sparse(name):
+            elif not name.endswith(_OLD_SPARSE) and not _is_lone_sparse(name):
                 each = np.maximum(1, np.rint(lengths[present] / sizes[present]).astype(np.int64))
                 sides.lengths[name] = int(np.bincount(each).argmax())
 
@@ -108,6 +109,7 @@ class DeTextParser(ListParser):
         return chunk.reject(bad, name, problem, self.reading.ledger)
 
     def _check_triple(self, chunk: Chunk, name: str, owners: str) -> Chunk:
+        """Rejects records in which an entry of a sparse field has no document, or a wrong one."""
         found, wanted = _lengths(chunk.frame[name]), _lengths(chunk.frame[owners])
         if (bad := found != wanted).any():
             problem = f"has {found[bad][0]} values, but {quote(owners)} has {wanted[bad][0]}. "
@@ -124,10 +126,12 @@ class DeTextParser(ListParser):
         return chunk.reject(bad, owners, problem, self.reading.ledger)
 
     def _cut(self, column: pl.Series, sizes: np.ndarray) -> pl.Series:
+        """Splits values evenly: [1, 2, 3, 4] in a record of 2 documents -> [1, 2], [3, 4]."""
         lengths = np.repeat(_lengths(column) // np.maximum(sizes, 1), sizes)
         return lists_of(column.name, self._parser.kinds[column.name], _flat(column), lengths)
 
-    def _deal(self, column: pl.Series, owners: pl.Series, sizes: np.ndarray) -> pl.Series:
+    def _by_owner(self, column: pl.Series, owners: pl.Series, sizes: np.ndarray) -> pl.Series:
+        """Gives each value to its document: [7, 8, 9] with owners [1, 0, 1] -> [8], [7, 9]."""
         rows = np.repeat(offsets_of(sizes)[:-1], _lengths(owners)) + _flat(owners)
         values = _flat(column)[np.argsort(rows, kind="stable")]
         lengths = np.bincount(rows, minlength=sizes.sum())

@@ -86,8 +86,8 @@ class ExampleParser:
             seen, kinds = self._discover(records, joined, chunk)
             frame = _parse(records, kinds)
             if self._missed_runs(parts, frame, seen):
-                raise DecodeError  # The slow way writes each list as one run.
-        except (DecodeError, *PARSE_ERRORS):
+                raise DecodeError  # See wire.py. Serialised again, each list is one run.
+        except (DecodeError, *PARSE_ERRORS):  # Go record by record, to find the bad ones.
             self._refuse_feature_lists(records, chunk)
             examples = [try_decode(tf.train.Example.FromString, record) for record in records]
             seen, kinds = self._vote(examples, chunk)
@@ -101,6 +101,7 @@ class ExampleParser:
     def _discover(
         self, records: list[bytes], joined: bytes, chunk: Chunk
     ) -> tuple[set[str], dict[str, ValueType]]:
+        """Returns the names in these records, and the kinds of all wanted features so far."""
         # Protocol buffers that are joined merge, so one call finds the features of every record.
         # It also refuses malformed ones, some of which TensorFlow would read in part.
         merged = tf.train.Example.FromString(joined)
@@ -262,7 +263,6 @@ def examples_from(
     }
     parser = make_parser(reading, None if others else named, kinds)
     lengths: dict[str, set[int]] = defaultdict(set)
-
     schemas: set[tuple[tuple[str, pl.DataType], ...]] = set()
 
     def checked() -> Iterator[Chunk]:
@@ -340,6 +340,5 @@ def _sized(column: pl.Series, length: int | str | None) -> pl.Series:
 
 
 def _dtype_of(field: Field) -> pl.DataType:
-    return _sized(
-        pl.Series(dtype=pl.List(_POLARS_TYPES[field.kind or "float"])), field.length
-    ).dtype
+    no_rows = pl.Series(dtype=pl.List(_POLARS_TYPES[field.kind or "float"]))
+    return _sized(no_rows, field.length).dtype

@@ -20,6 +20,7 @@ RECORD = "record"
 
 _CHUNK_BYTES = 4 << 20
 _CHUNK_RECORDS = 1 << 16
+# A length below 2^32 and a checksum that isn't 0. The lookahead lets matches overlap.
 _LIKELY_HEADER = re.compile(rb"(?s)(?=.{4}\0{4}(?!\0{4}).{4})")
 _REMEDY = 'Copy or write the file again, or pass on_error="skip".'
 
@@ -94,8 +95,8 @@ class Scanner:
         self._blocks = access.read_blocks(path, reading.limits)
         self._buffer = b""
         self._passed = 0  # The bytes before the buffer.
-        self._at = 0
-        self._number = 1
+        self._at = 0  # The first unread byte of the buffer.
+        self._number = 1  # Of the next record.
         self._broken_stream = False
 
     def __iter__(self) -> Iterator[RecordRun]:
@@ -155,7 +156,7 @@ class Scanner:
                 raise self._reading.limits.exceeded("record_bytes", where, f"has {size:,} bytes")
             if self._have(span):
                 return None
-        self._broken_stream = False  # The same loss, which must not count twice.
+        self._broken_stream = False  # A broken stream is the cause, and must not count again.
         return "the record is truncated: the file is cut short here"
 
     def _borders(self) -> list[int]:

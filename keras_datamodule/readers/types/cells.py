@@ -36,6 +36,8 @@ WRITTEN_VECTOR = (
 class Piece:
     """A chunk as a reader yields it, before the types of its source are settled.
 
+    It has nothing to do with the pieces that the workers of a cluster prepare.
+
     Attributes:
         cells: The columns that were written as text, so their type must be inferred.
         separator: The file's separator. It hints at the decimal mark: ";" often goes with ",".
@@ -60,6 +62,7 @@ def tidy(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
     """Strips the spaces around cells, and makes the empty and the `missing` ones null."""
     frame, text = cells.to_frame(), pl.first()
     # Stripping copies every cell. Seeing that none needs it takes a fraction of the time.
+    # A space is a byte up to 32 or, as a no-break space is, several bytes above 127.
     ends = [text.cast(pl.Binary).bin.get(i, null_on_oob=True) for i in (0, -1)]
     if frame.select(
         pl.any_horizontal((end.min() <= 32) | (end.max() > 127) for end in ends)
@@ -76,6 +79,7 @@ def plain(text: pl.Expr, decimal: str) -> pl.Expr:
     """Rewrites numbers as a cast reads them: with `decimal=","`, "1.234,5" -> "1234.5"."""
     other = "," if decimal == "." else "."
     group = f"[{other}{_SPACES}]"
+    # India groups digits as in "12,34,567".
     lakhs = r"[1-9][0-9]?(,[0-9]{2})+,[0-9]{3}|" if decimal == "." else ""
     grouped = rf"^[+-]?({lakhs}[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+)([{decimal}][0-9]*)?$"
     text = text.str.replace("\N{MINUS SIGN}", "-", literal=True)

@@ -55,6 +55,7 @@ def dtype_of(kind: ColumnType, seen: Evidence) -> pl.DataType:
 
 
 def _common(dtypes: set) -> pl.DataType | None:
+    """The dtype that holds all of these, if there is one: Int64 and Float32 -> Float64."""
     frames = [pl.DataFrame(schema={"": dtype}) for dtype in sorted(dtypes, key=str)]
     with contextlib.suppress(pl.exceptions.PolarsError, ValueError):
         return pl.concat(frames, how="vertical_relaxed").dtypes[0]
@@ -112,6 +113,7 @@ def _ends_file(chunk: Chunk, bad_rows: np.ndarray, row: int) -> bool:
 def _to_number(
     chunk: Chunk, values: pl.Series, target: ColumnFormat
 ) -> tuple[pl.Series, list[tuple[pl.Series, str]]]:
+    """Returns the numbers and, for each possible problem, the rows that have it and its message."""
     problems = []
     text = None
     if not (values.dtype.is_numeric() or values.dtype == pl.Boolean):
@@ -158,6 +160,7 @@ def _refuse_doubt(chunk: Chunk, text: pl.Series) -> None:
 
 
 def _to_other(values: pl.Series, target: ColumnFormat) -> tuple[pl.Series, pl.Series, str]:
+    """Returns the converted values, the rows that couldn't be converted, and their message."""
     if values.dtype == target.dtype:
         return values, pl.Series([False]), ""
     problem = f"{{value}} does not fit the column's type, {target.type}. Fix it."

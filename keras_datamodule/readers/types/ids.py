@@ -10,6 +10,7 @@ from keras_datamodule.readers.files.numpy_files import is_numpy
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.types.inference import ColumnType
 
+# How Parquet, JSON and Arrow files start.
 _TYPED = re.compile(rb"PAR1|\{|\s*\[\s*\{|ARROW1\0|\xff{4}")
 
 

@@ -41,12 +41,12 @@ class Evidence:
     Decimal marks are tracked by separator, as files with different separators may differ in them.
 
     Attributes:
-        marks: The decimal marks that its cells were found to have.
-        votes: How many cells speak for each mark.
-        uncounted: Where cells like "2.5" were parsed the quick way, which counts no votes.
-        presumed: Where "1.234" was read as a fraction, with no proof that it is one.
-        waiting: Where some cells are still text.
-        doubtful: One such cell that is a different number under each mark, such as "1,234".
+        marks: By separator, the decimal marks that its cells were found to have.
+        votes: By separator, how many cells speak for each mark.
+        uncounted: The separators of files whose cells like "2.5" were parsed without voting.
+        presumed: Those of files in which "1.234" was read as a fraction, though it may be 1234.
+        waiting: Those of files in which some cells were left as text.
+        doubtful: A cell that is a different number under each mark, such as "1,234".
     """
 
     dtypes: set[pl.DataType] = field(default_factory=set)  # Of the chunks that hold a value.
@@ -56,8 +56,8 @@ class Evidence:
     words: int = 0
     decorated: int = 0  # Words such as "$5" and "5%", and numbers with the other decimal mark.
     marked: int = 0  # Words such as "<0.5" and "12.5*". Among few numbers, categories.
-    some_numbers: set[float] = field(default_factory=set)
-    some_words: set[str] = field(default_factory=set)
+    some_numbers: set[float] = field(default_factory=set)  # Collected until there are `_VARIED`.
+    some_words: set[str] = field(default_factory=set)  # Collected until there are over `FEW`.
     fractions: bool = False
     padded: bool = False  # "007", or more digits than an integer holds.
     months: bool = False  # "10.2019", which is a fraction unless another cell is like "01.2020".
@@ -73,7 +73,10 @@ class Evidence:
 
     @property
     def is_numeric(self) -> bool:
-        """Whether this is a column of numbers, in which any word is a fault."""
+        """Whether this is a column of numbers, in which any word is a fault.
+
+        docs/files.md gives the rules, under "A word among numbers".
+        """
         near = self.decorated + (self.marked if len(self.some_numbers) > _VARIED else 0)
         numbers, words = self.numbers + near, self.words - near
         if not numbers or (self.padded and not self.fractions):
@@ -93,9 +96,14 @@ class Evidence:
         """Whether a point in this column is known or presumed to be a decimal point."""
         return self.marks[separator] == {"."} or separator in self.presumed
 
+    @property
+    def has_point_votes(self) -> bool:
+        """Whether some cell that was counted is a number only with a decimal point, as "2.5" is."""
+        return any(votes.only["."] for votes in self.votes.values())
+
     def has_doubtful(self, mark: str) -> bool:
         """Whether some cell that fits either decimal mark is written with this one."""
-        return any(votes.either[mark == ","] for votes in self.votes.values())
+        return any(votes.either[mark] for votes in self.votes.values())
 
     def count(self, numbers: pl.Series, repeats: pl.Series | None = None) -> None:
         """Takes note of numbers, each of which occurs once unless `repeats` says how often."""

@@ -1,6 +1,7 @@
 """Decides by vote whether a column's decimal mark is "." or ","."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -18,38 +19,45 @@ def read_both_ways(distinct: pl.DataFrame) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Votes:
-    """Counts of cells that hint at a decimal mark. Each field is a pair: (point, comma).
+    """Counts of cells that hint at a decimal mark. Each field counts by mark, "." or ",".
 
     Attributes:
-        only: The cells that are numbers under that mark alone: "2.5", or "1,234,567".
-        either: The cells that fit both marks, and are written with that one: "1.234".
+        only: The cells that are numbers under that mark alone. For ".": "2.5" or "1,234,567".
+        either: The cells that fit both marks, and are written with that one. For ".": "1.234".
         grouped: Those of `only` that hold the other mark too, and so are no typos: "1,234.5".
     """
 
-    only: tuple[int, int] = (0, 0)
-    either: tuple[int, int] = (0, 0)
-    grouped: tuple[int, int] = (0, 0)
+    only: Counter[str] = field(default_factory=Counter)
+    either: Counter[str] = field(default_factory=Counter)
+    grouped: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, readings: pl.DataFrame) -> "Votes":
         """Counts the distinct cells of `read_both_ways`, each as often as its `count` says."""
-        tests = []
+        tests = {}
         for mark, other in _OTHER.items():
             only = pl.col(mark).is_not_null() & pl.col(other).is_null()
             has_mark, has_other = (pl.col("text").str.contains(f"[{m}]") for m in (mark, other))
-            tests += [only, (pl.col(mark) != pl.col(other)) & has_mark, only & has_other]
-        counts = (pl.col("count").filter(test).sum().alias(str(i)) for i, test in enumerate(tests))
-        row = readings.select(counts).row(0)
-        return cls(*zip(row[:3], row[3:], strict=True))
+            tests[f"only{mark}"] = only
+            tests[f"either{mark}"] = (pl.col(mark) != pl.col(other)) & has_mark
+            tests[f"grouped{mark}"] = only & has_other
+        sums = {name: pl.col("count").filter(test).sum() for name, test in tests.items()}
+        counts = readings.select(**sums).row(0, named=True)
+
+        def by_mark(name: str) -> Counter[str]:
+            return Counter({mark: counts[name + mark] for mark in _OTHER})
+
+        return cls(by_mark("only"), by_mark("either"), by_mark("grouped"))
 
     def __add__(self, other: "Votes") -> "Votes":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Votes(*((mine[0] + theirs[0], mine[1] + theirs[1]) for mine, theirs in pairs))
+        return Votes(
+            self.only + other.only, self.either + other.either, self.grouped + other.grouped
+        )
 
     @property
     def has_commas(self) -> bool:
         """Whether any cell may have a decimal comma."""
-        return bool(self.only[1] or self.either[1])
+        return bool(self.only[","] or self.either[","])
 
     def mark(self, separator: str | None) -> str | None:
         """The decimal mark under which more cells are numbers, or None if that leaves doubt.
@@ -57,10 +65,10 @@ class Votes:
         One "2,5" among many like "1.234" is a typo. It gives ".", or 1.234 would become 1234.
         One "2.5" among many like "1,234" gives None: 1.234 and 1234 both remain likely.
         """
-        points, commas = self.only
+        points, commas = self.only["."], self.only[","]
         if commas > points:
             # In a comma-separated file, one "1,23" among many like "1,234" is a typo too.
-            at_stake = sum(self.either) if separator == "," else self.either[0]
-            return "," if self.grouped[1] or commas >= at_stake else "."
-        is_outnumbered = points < self.either[1] and not self.grouped[0] and separator != ","
+            at_stake = self.either.total() if separator == "," else self.either["."]
+            return "," if self.grouped[","] or commas >= at_stake else "."
+        is_outnumbered = points < self.either[","] and not self.grouped["."] and separator != ","
         return "." if points and not is_outnumbered else None

@@ -1,6 +1,6 @@
 """The one rule for numbers on their way into a narrower type, whatever the kind of data.
 
-Rounding a fraction is no news: 0.1 is 0.1 in float32 for every purpose. Losing whole digits is
+Rounding a fraction such as 0.1 to float32 is expected, and is not reported. Losing whole digits is
 counted, since 200000001 and 200000002 become one number. Becoming infinite is an error.
 """
 
@@ -33,7 +33,7 @@ def narrow(
     if -exact < float(values.min(initial=0)) and float(values.max(initial=0)) < exact:
         return cast
     sizes = np.abs(values, dtype=np.float64)
-    # Beyond 2^53 the comparison is itself rounded, so it can't clear a value.
+    # Beyond 2^53 the comparison is itself rounded, so every value counts as lost.
     lost = (sizes >= exact) & ((cast != values) | (sizes >= _EXACT_IN_FLOAT64)) & np.isfinite(cast)
     names = [names] if isinstance(names, str) else names
     for name, count in zip(names, lost.reshape(-1, len(names)).sum(0), strict=True):

@@ -21,13 +21,15 @@ from keras_datamodule.readers.types.cells import (
 from keras_datamodule.readers.types.inference import FEW, NUMERIC, ColumnType, Evidence, infer
 from keras_datamodule.readers.types.notation import Votes, read_both_ways
 
-_PADDED = r"^0[0-9]+$|^[0-9]{19,}$"
-_MONTH_AND_YEAR = r"^(0[1-9]|1[0-2])\.(19|20)[0-9]{2}$"
-_EITHER_MARK = r"^[+-]?([1-9][0-9]{0,2}\.[0-9]{3}|[0-9]+)$"
+_PADDED = r"^0[0-9]+$|^[0-9]{19,}$"  # "007", or too many digits for an integer.
+_MONTH_AND_YEAR = r"^(0[1-9]|1[0-2])\.(19|20)[0-9]{2}$"  # "10.2019"
+_EITHER_MARK = r"^[+-]?([1-9][0-9]{0,2}\.[0-9]{3}|[0-9]+)$"  # "1.234" or "12" prove neither mark.
 _AMOUNT = r"[+-]?[0-9][0-9.,\s]*"
 _FORMULA_ERROR = r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)"
-_FLAGGED = r"[+-]?[0-9]+[.,][0-9]+\s[a-z]{1,2}"
+_FLAGGED = r"[+-]?[0-9]+[.,][0-9]+\s[a-z]{1,2}"  # "12.5 p"
+# "$5", "5%" or "(5)".
 _DECORATED = rf"^(-?\p{{Sc}}\s?{_AMOUNT}|{_AMOUNT}[\p{{Sc}}%]|\({_AMOUNT}\))$"
+# "<0.5", "12.5*", "7-", a flagged number or a formula's error.
 _MARKED = rf"^([<>≤≥~–▲△]=?\s?{_AMOUNT}|{_AMOUNT}([*†‡]+|-)|{_FLAGGED}|{_FORMULA_ERROR})$"
 
 
@@ -39,9 +41,9 @@ class Survey:
 
     Args:
         types: The types that are known beforehand.
-        contested: None on the first read, which takes "1.234" for a fraction until the table shows
-            otherwise. On a later read, the columns whose decimal mark was disputed. They stay text
-            until all their cells have voted.
+        contested: The columns that stay text until all their cells have voted on the decimal mark.
+            A first read passes None, and then also takes "1.234" for a fraction, until the table
+            shows otherwise.
     """
 
     def __init__(
@@ -52,11 +54,11 @@ class Survey:
         self._presume, self._contested = contested is None, contested or set()
         self.columns: dict[str, Evidence] = defaultdict(Evidence)
         self._decimal = options.decimal
-        self._known = reading.marks
-        self._localized = True
-        self._given = [str(value).strip() for value in options.na_values or ()]
-        none_at_all = options.na_values is not None and not self._given
-        self._missing = [] if none_at_all else [*MISSING, *self._given]
+        self._known = reading.marks  # Those of train.
+        self._localized = True  # Whether every piece so far was `localized`.
+        self._na_values = [str(value).strip() for value in options.na_values or ()]
+        none_at_all = options.na_values is not None and not self._na_values
+        self._missing = [] if none_at_all else [*MISSING, *self._na_values]
 
     def add(self, piece: Piece) -> Chunk:
         """Returns the piece's chunk, with its cells tidied or parsed."""
@@ -112,6 +114,7 @@ class Survey:
         types = self.inferred_types()
         disputed = {name for name in disputed if types[name] in NUMERIC}
         codes = {n: t for n, t in types.items() if t == "string" and self.columns[n].parsed}
+        # `codes` began as numbers and turned out to be strings, so their spelling is needed again.
         if codes or disputed or self._presumed_wrongly():
             return Survey({**self.types, **codes}, self._reading, self._contested | disputed)
         return None
@@ -140,7 +143,7 @@ class Survey:
                     seen.marks[separator] = {mark} if mark else set()
                 elif lacks_votes or seen.marks[separator] - {mark}:
                     disputed.add(name)
-                if any(votes.only) and not seen.marks[separator]:
+                if votes.only.total() and not seen.marks[separator]:
                     undecided.append((name, separator))
         for name, separator in undecided:
             if mark := self._mark(name, separator):
@@ -171,12 +174,13 @@ class Survey:
             return min(marks) if len(marks) == 1 else None
         if mark := known.of_table(separator):
             return mark
-        has_point = any(votes.only[0] for votes in seen.votes.values())
+        has_point = seen.has_point_votes
         if separator == ";":
             return "," if has_comma and not has_point else None
         return "." if separator == "," or has_point or not has_comma else None
 
     def _table_marks(self, separator: str | None) -> set[str]:
+        """The decimal marks of all numeric columns, in the files that have this separator."""
         numeric = (seen for seen in self.columns.values() if seen.is_numeric)
         return {mark for seen in numeric for mark in seen.marks[separator]}
 
@@ -186,7 +190,7 @@ class Survey:
         if kind == "text":
             return cells
         if kind == "id":
-            return tidy(cells, self._given)
+            return tidy(cells, self._na_values)
         if kind not in (None, *NUMERIC):
             return tidy(cells, self._missing)
         if kind is None and seen.is_prose and not _are_mostly_numbers(cells):
@@ -227,9 +231,8 @@ class Survey:
             if self._decimal == ",":
                 return None
             if not seen.has_points(separator):
-                if self._decimal or not _all_match(
-                    cells.filter(numbers.is_not_null()), _EITHER_MARK
-                ):
+                written = cells.filter(numbers.is_not_null())
+                if self._decimal or not _all_match(written, _EITHER_MARK):
                     seen.marks[separator].add(".")
                 elif self._presume and separator != ";":
                     seen.presumed.add(separator)
@@ -252,6 +255,7 @@ class Survey:
         return cells.str.contains(_PADDED).any()  # Digits alone, and too many for Int64.
 
     def _may_be_months(self, cells: pl.Series, seen: Evidence) -> bool:
+        """Whether all cells are like "10.2019", which may be a month as well as a fraction."""
         return (
             cells.name not in self.types
             and not seen.fractions
@@ -277,9 +281,11 @@ class Survey:
         seen.padded |= is_code
         seen.months |= are_months
         # A column with both "2.5" and "2,5" holds fractions, whichever mark wins.
-        seen.fractions |= all(votes.only) or (any(votes.only) and not mark)
-        is_open = is_code or are_months or (len(doubtful) and not mark)
-        seen.count(values.cast(pl.Int64, strict=False) if is_open else values, numeric["count"])
+        points, commas = votes.only["."] > 0, votes.only[","] > 0
+        seen.fractions |= (points and commas) or ((points or commas) and not mark)
+        is_unclear = is_code or are_months or (len(doubtful) and not mark)
+        # Unclear cells count as integers, so that they don't yet make it a column of fractions.
+        seen.count(values.cast(pl.Int64, strict=False) if is_unclear else values, numeric["count"])
         if mark and numeric["text"].str.contains("[.,]").any():
             seen.marks[separator].add(mark)
         if len(words):
@@ -291,7 +297,7 @@ class Survey:
                 seen.some_words.update(words["text"].head(FEW + 1))
         if len(doubtful) and not self._decimal:
             seen.doubtful = seen.doubtful or str(doubtful["text"].min())
-        is_unsettled = is_open or seen.padded or cells.name in self._contested
+        is_unsettled = is_unclear or seen.padded or cells.name in self._contested
         if is_unsettled or len(words) or not len(numeric):
             return None
         return to_numbers(cells, mark or ".")
