@@ -20,7 +20,7 @@ from keras_datamodule.readers.matching import check_same_columns
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.tfrecord.examples import ExampleTable, Field
-from keras_datamodule.readers.types.cells import Piece
+from keras_datamodule.readers.types.cells import RawChunk
 from keras_datamodule.readers.types.inference import NUMERIC, ColumnType, Evidence, infer
 from keras_datamodule.readers.types.survey import Survey
 
@@ -33,7 +33,7 @@ class EmptyPieceError(DataError):
 
 def agreed_table(
     read: Callable[[Reading, Types], Table],
-    cells: Callable[[Reading, Survey], Iterable[Piece]],
+    cells: Callable[[Reading, Survey], Iterable[RawChunk]],
     reading: Reading,
     types: Types,
     name: str,
@@ -52,7 +52,7 @@ def agreed_table(
         """What each column holds, and the number of rows. Leaves the piece's ledger alone."""
         quiet = dataclasses.replace(reading, ledger=copy.deepcopy(before))
         survey = Survey(types, quiet)
-        rows = sum(len(survey.add(piece)) for piece in cells(quiet, survey))
+        rows = sum(len(survey.add(raw)) for raw in cells(quiet, survey))
         survey.finish()
         return dict(survey.columns), rows
 

@@ -13,21 +13,21 @@ from keras_datamodule.readers.files.seeking import local_file
 from keras_datamodule.readers.matching import ColumnChoice
 from keras_datamodule.readers.memory.reader import arrow_frames, lazy_frames, read_frames
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.types.cells import Piece
+from keras_datamodule.readers.types.cells import RawChunk
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def read_arrow(
     path: str, source: int, reading: Reading, selection: ColumnChoice
-) -> Iterator[Piece]:
+) -> Iterator[RawChunk]:
     """Yields the selected columns of one file."""
     classes = class_names.declared_beside(path)
     with local_file(path, reading) as local:
         frames = columnar.bounded(_frames(local, path, reading, selection), path, reading.limits)
         try:
-            for piece in read_frames(frames, path, "row", source):
-                yield dataclasses.replace(piece, classes=classes)
+            for raw in read_frames(frames, path, "row", source):
+                yield dataclasses.replace(raw, classes=classes)
         except columnar.FAILURES as error:
             raise columnar.damaged(path, "Arrow", error) from error
 

@@ -10,7 +10,7 @@ import polars as pl
 from keras_datamodule.errors import DataError
 from keras_datamodule.readers.files import access, saved_datasets
 from keras_datamodule.readers.matching import fold
-from keras_datamodule.readers.types.cells import Piece
+from keras_datamodule.readers.types.cells import RawChunk
 from keras_datamodule.readers.types.inference import NUMERIC, ColumnType
 
 
@@ -39,15 +39,17 @@ def declared_beside(path: str) -> dict[str, list[str]]:
         raise DataError(f"{info}: the file is damaged ({error!r}). Save it again.") from error
 
 
-def with_names(piece: Piece, types: Mapping[str, ColumnType], met: dict[str, list[str]]) -> Piece:
+def with_names(
+    raw: RawChunk, types: Mapping[str, ColumnType], met: dict[str, list[str]]
+) -> RawChunk:
     """Replaces ids by names, and notes each column's names in `met`, in order.
 
     Ids stay where numbers are asked for, as for the grades of a ranking, and where two classes
     share a name. A negative id, which marks an unlabelled row, becomes a missing value.
     """
-    if not piece.classes:
-        return piece
-    chunk, classes = piece.chunk, {fold(column): own for column, own in piece.classes.items()}
+    if not raw.classes:
+        return raw
+    chunk, classes = raw.chunk, {fold(column): own for column, own in raw.classes.items()}
     columns = []
     for ids in chunk.frame:
         names = classes.get(fold(ids.name))
@@ -70,4 +72,4 @@ def with_names(piece: Piece, types: Mapping[str, ColumnType], met: dict[str, lis
                 ids = ids.replace_strict(**naming)
             met[ids.name] = list(dict.fromkeys([*met.get(ids.name, ()), *names]))
         columns.append(ids)
-    return dataclasses.replace(piece, chunk=chunk.with_frame(pl.DataFrame(columns)))
+    return dataclasses.replace(raw, chunk=chunk.with_frame(pl.DataFrame(columns)))

@@ -22,7 +22,7 @@ from keras_datamodule.readers.parquet import read_parquet
 from keras_datamodule.readers.partitions import folder_columns, with_columns
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.sheets.workbooks import read_workbook
-from keras_datamodule.readers.types.cells import Piece
+from keras_datamodule.readers.types.cells import RawChunk
 
 _EMPTY = "empty"
 _FORMATS = {
@@ -55,9 +55,9 @@ def is_named_as_table(path: str) -> bool:
     return access.content_name(path).lower().endswith(_TABLE_SUFFIXES)
 
 
-def read_pieces(
+def read_raw(
     source: Source, reading: Reading, selection: ColumnChoice, hints: Hints
-) -> Iterator[Piece]:
+) -> Iterator[RawChunk]:
     """Yields the selected columns of a source."""
     if not source.files:
         selection.expect_elsewhere(())
@@ -76,17 +76,17 @@ def read_pieces(
         reading.detect("format", kind)
         selection.expect_elsewhere(in_folders)
         arguments = source.index, reading, selection
-        pieces: Iterable[Piece]
+        raw_chunks: Iterable[RawChunk]
         if kind == "delimited text":  # Text readers take all the files, to parse small ones as one.
-            pieces = read_delimited(paths, *arguments, hints)
+            raw_chunks = read_delimited(paths, *arguments, hints)
         elif kind == "JSON Lines":
-            pieces = read_json_lines(paths, *arguments)
+            raw_chunks = read_json_lines(paths, *arguments)
         elif kind == "JSON array":
-            pieces = read_json_lines(paths, *arguments, array_rows)
+            raw_chunks = read_json_lines(paths, *arguments, array_rows)
         else:
-            pieces = (piece for path in paths for piece in _BY_FILE[kind](path, *arguments))
-        for piece in pieces:
-            yield with_columns(piece, in_folders)
+            raw_chunks = (raw for path in paths for raw in _BY_FILE[kind](path, *arguments))
+        for raw in raw_chunks:
+            yield with_columns(raw, in_folders)
 
 
 def _is_empty(path: str, reading: Reading) -> bool:

@@ -17,7 +17,7 @@ from keras_datamodule.readers.files.decoding import read_text
 from keras_datamodule.readers.matching import ColumnChoice, fold
 from keras_datamodule.readers.memory.frames import normalize, to_frame_with_cells
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.types.cells import Piece, holds_decimals
+from keras_datamodule.readers.types.cells import RawChunk, holds_decimals
 
 _BATCH_BYTES = 4 << 20
 _KEYS_TO_SUGGEST = 1000
@@ -34,7 +34,7 @@ def read_json_lines(
     reading: Reading,
     selection: ColumnChoice,
     rows_of: Callable[[str, Reading], Iterator[TextRows]] = _line_rows,
-) -> Iterator[Piece]:
+) -> Iterator[RawChunk]:
     """Yields the selected keys. Those of a nested object are named `outer.inner`.
 
     `rows_of` cuts a file into rows of one object each.
@@ -54,7 +54,9 @@ def read_json_lines(
         kept = selection.rename(frame.columns, where)
         keys.update(dict.fromkeys(kept.get(key, key) for key in frame.columns))
         frame = _merge_spellings(frame, kept)
-        yield Piece(place(frame, batch, source), {kept[key] for key in cells if key in kept}, ",")
+        yield RawChunk(
+            place(frame, batch, source), {kept[key] for key in cells if key in kept}, ","
+        )
     if keys or unused or not reading.ledger.first_fault:
         selection.match([*keys, *unused], paths[0])
 

@@ -9,14 +9,14 @@ from keras_datamodule.readers.files.seeking import local_file
 from keras_datamodule.readers.matching import UNNAMED_INDEX, ColumnChoice
 from keras_datamodule.readers.memory.reader import lazy_frames, read_frames
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.types.cells import Piece
+from keras_datamodule.readers.types.cells import RawChunk
 
 _LAST_NANOSECOND = 2**63 - 1
 
 
 def read_parquet(
     path: str, source: int, reading: Reading, selection: ColumnChoice
-) -> Iterator[Piece]:
+) -> Iterator[RawChunk]:
     """Yields the selected columns of one file."""
     with local_file(path, reading) as local:
         try:

@@ -9,7 +9,7 @@ import polars as pl
 
 from keras_datamodule.readers.matching import ColumnChoice, fold
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.types.cells import Piece
+from keras_datamodule.readers.types.cells import RawChunk
 
 _FOLDER = re.compile(r"(?:^|(?<=[/\\]))([^/\\=]+)=([^/\\=]*)(?=[/\\])")
 _MISSING = "__HIVE_DEFAULT_PARTITION__"
@@ -27,15 +27,15 @@ def folder_columns(path: str, selection: ColumnChoice, reading: Reading) -> dict
     return found
 
 
-def with_columns(piece: Piece, values: Mapping[str, str | None]) -> Piece:
+def with_columns(raw: RawChunk, values: Mapping[str, str | None]) -> RawChunk:
     """Adds the folders' columns as text to be typed. A column of the file itself comes first."""
-    frame, rows = piece.chunk.frame, len(piece.chunk)
+    frame, rows = raw.chunk.frame, len(raw.chunk)
     added = {
         name: pl.Series(name, [value], pl.String).new_from_index(0, rows)
         for name, value in values.items()
         if name not in frame.columns
     }
     if not added:
-        return piece
-    chunk = piece.chunk.with_frame(pl.DataFrame([*frame, *added.values()]))
-    return replace(piece, chunk=chunk, cells={*piece.cells, *added})
+        return raw
+    chunk = raw.chunk.with_frame(pl.DataFrame([*frame, *added.values()]))
+    return replace(raw, chunk=chunk, cells={*raw.cells, *added})

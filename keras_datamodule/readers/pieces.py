@@ -27,7 +27,7 @@ _DELIMITED = (".csv", ".tsv", ".psv")
 
 
 @dataclass(frozen=True)
-class FileSpan:
+class FilePiece:
     """Some consecutive rows of a file.
 
     Attributes:
@@ -60,7 +60,7 @@ def form_of(path: str, as_lines: bool, options: TableOptions) -> Form | None:
     return "delimited" if is_plain else None
 
 
-def find_span(path: str, form: Form, index: int, count: int) -> FileSpan | None:
+def find_span(path: str, form: Form, index: int, count: int) -> FilePiece | None:
     """One of `count` spans, about equally long. None if it shows that cutting would be unsafe."""
     is_last = index == count - 1
     if form == "parquet":
@@ -71,7 +71,7 @@ def find_span(path: str, form: Form, index: int, count: int) -> FileSpan | None:
                 return None  # A copy of these rows would lose those times.
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             return None  # Its reader will say what is wrong.
-        return FileSpan(path, form, start, stop, stop - start, is_last)
+        return FilePiece(path, form, start, stop, stop - start, is_last)
     size, lines = access.file_size(path), 0
     with contextlib.closing(access.open_raw(path)) as file:
         start, stop = (_line_start(file, size * i // count, size) for i in (index, index + 1))
@@ -80,10 +80,10 @@ def find_span(path: str, form: Form, index: int, count: int) -> FileSpan | None:
             if not decoding.is_utf8(text) or (form == "delimited" and _may_join_lines(text)):
                 return None
             lines += text.count(b"\n")
-    return FileSpan(path, form, start, stop, lines, stop == size)
+    return FilePiece(path, form, start, stop, lines, stop == size)
 
 
-def numbered(spans: Sequence[FileSpan]) -> list[FileSpan]:
+def numbered(spans: Sequence[FilePiece]) -> list[FilePiece]:
     """Sets `above` in a file's spans, and drops the empty ones, which a very long line causes."""
     spans = [span for span in spans if span.stop > span.start]
     above = itertools.accumulate((span.rows for span in spans), initial=0)
@@ -98,7 +98,7 @@ class SpanCopy:
     """
 
     def __init__(
-        self, span: FileSpan, folder: Path, options: TableOptions, selection: ColumnChoice
+        self, span: FilePiece, folder: Path, options: TableOptions, selection: ColumnChoice
     ) -> None:
         parts = [part for part in re.split(r"[/\\:]", span.path) if part.strip(".")]
         target = folder.joinpath(*parts)

@@ -10,13 +10,13 @@ from keras_datamodule.errors import DataError
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.class_names import with_names
 from keras_datamodule.readers.files.sources import Source
-from keras_datamodule.readers.formats import read_pieces
+from keras_datamodule.readers.formats import read_raw
 from keras_datamodule.readers.marks import Marks
 from keras_datamodule.readers.matching import ColumnChoice, select
 from keras_datamodule.readers.memory.frames import normalize
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
-from keras_datamodule.readers.types.cells import Piece
+from keras_datamodule.readers.types.cells import RawChunk
 from keras_datamodule.readers.types.conversion import ColumnFormat, convert, dtype_of, is_in_range
 from keras_datamodule.readers.types.inference import NUMERIC, ColumnType
 from keras_datamodule.readers.types.survey import Survey
@@ -61,15 +61,15 @@ def read_table(
     """
     class_names: dict[str, list[str]] = {}
 
-    def pieces(survey: Survey) -> Iterator[Piece]:
+    def raw_chunks(survey: Survey) -> Iterator[RawChunk]:
         selection = ColumnChoice(columns, optional, others, types, reading.limits)
         for source in sources:
-            for piece in read_pieces(source, reading, selection, survey.hints):
-                yield with_names(piece, types, class_names)
+            for raw in read_raw(source, reading, selection, survey.hints):
+                yield with_names(raw, types, class_names)
         if selection.unused:
             reading.ledger.detected["unused columns"] = list(selection.unused)
 
-    table = _settle(pieces, reading, Survey(types, reading))
+    table = _settle(raw_chunks, reading, Survey(types, reading))
     if not table.chunks.rows:
         why = reading.ledger.first_fault
         raise DataError(
@@ -92,18 +92,20 @@ def table_from(
     """Matches and types chunks that came from elsewhere, as `read_table` does. Reads them once."""
     selection = ColumnChoice(columns, optional, others, types, reading.limits)
 
-    def pieces(_: Survey) -> Iterator[Piece]:
+    def raw_chunks(_: Survey) -> Iterator[RawChunk]:
         for chunk in filter(len, chunks):
             where = chunk.where(0)
             frame = normalize(chunk.frame, where)
-            yield Piece(chunk.with_frame(select(frame, selection.match(frame.columns, where))))
+            yield RawChunk(chunk.with_frame(select(frame, selection.match(frame.columns, where))))
 
     # The chunks can't be read again, so no text is parsed before its decimal mark is certain.
-    return _settle(pieces, reading, Survey(types, reading, contested=set(types)))
+    return _settle(raw_chunks, reading, Survey(types, reading, contested=set(types)))
 
 
-def _settle(pieces: Callable[[Survey], Iterator[Piece]], reading: Reading, survey: Survey) -> Table:
-    """Reads the pieces and gives each column one type. A clean source takes a single pass."""
+def _settle(
+    raw_chunks: Callable[[Survey], Iterator[RawChunk]], reading: Reading, survey: Survey
+) -> Table:
+    """Reads the raw chunks and gives each column one type. A clean source takes a single pass."""
     ledger = reading.ledger
     counts = dict(ledger.counts)
     schemas: set[tuple[tuple[str, pl.DataType], ...]] = set()
@@ -111,7 +113,7 @@ def _settle(pieces: Callable[[Survey], Iterator[Piece]], reading: Reading, surve
 
     def surveyed() -> Iterator[Chunk]:
         nonlocal in_range
-        for chunk in filter(len, map(survey.add, pieces(survey))):
+        for chunk in filter(len, map(survey.add, raw_chunks(survey))):
             schemas.add(tuple(chunk.frame.schema.items()))
             in_range = in_range and all(map(is_in_range, chunk.frame))
             yield chunk
@@ -120,7 +122,7 @@ def _settle(pieces: Callable[[Survey], Iterator[Piece]], reading: Reading, surve
     if second_survey := survey.finish():
         del chunks
         ledger.counts = counts  # Or every skipped row would be counted twice.
-        return _settle(pieces, reading, second_survey)
+        return _settle(raw_chunks, reading, second_survey)
 
     types = survey.inferred_types()
     sentinels = _numbers_among(reading.options.na_values or ())

@@ -23,13 +23,13 @@ from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.class_names import with_names
 from keras_datamodule.readers.files.access import is_remote
 from keras_datamodule.readers.files.sources import LineFiles, Source
-from keras_datamodule.readers.formats import read_pieces
+from keras_datamodule.readers.formats import read_raw
 from keras_datamodule.readers.matching import ColumnChoice, select
 from keras_datamodule.readers.memory.frames import normalize, to_frame
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tables import Table
-from keras_datamodule.readers.types.cells import Piece
+from keras_datamodule.readers.types.cells import RawChunk
 from keras_datamodule.readers.types.survey import Survey
 
 # How a source is cut depends only on its files, so a rerun with other workers reuses the pieces.
@@ -49,7 +49,7 @@ class Portion:
     """
 
     source: Source
-    span: pieces.FileSpan | None = None
+    span: pieces.FilePiece | None = None
     is_last: bool = False
 
     def seen_from(self, folder: str) -> "Portion":
@@ -79,7 +79,7 @@ def divide(
     span_bytes = max(wanted, LEAST_SPAN_BYTES)
     large = [path for path in source.files if sizes[path] >= 2 * span_bytes]
     spans = _spans(recipe, {path: math.ceil(sizes[path] / span_bytes) for path in large}, run)
-    groups: list[tuple[list[str], pieces.FileSpan | None]] = []
+    groups: list[tuple[list[str], pieces.FilePiece | None]] = []
     filled = math.inf
     for path in source.files:
         # An empty file joins a neighbour, as a piece of nothing else would be an error.
@@ -97,7 +97,7 @@ def divide(
 
 def _spans(
     recipe: Recipe, counts: Mapping[str, int], run: Callable[..., list[Any]]
-) -> dict[str, list[pieces.FileSpan]]:
+) -> dict[str, list[pieces.FilePiece]]:
     calls = []
     for path, count in counts.items():
         unit = "file" if recipe.read else recipe.kind.cut_at(path)
@@ -161,7 +161,7 @@ def _refuse_in_piece(method: str) -> None:
 class PortionJob(Job):
     """The job of one piece. Its tables have the types of the whole source."""
 
-    span: pieces.FileSpan | None = None
+    span: pieces.FilePiece | None = None
 
     def read_table(self, **options: Any) -> Table:
         wanted = WantedColumns(**options)
@@ -175,9 +175,9 @@ class PortionJob(Job):
                 own = dataclasses.replace(job, reading=reading)
                 return own.read_table(**wanted._replace(types=given)._asdict())
 
-            def cells(reading: Reading, survey: Survey) -> Iterator[Piece]:
+            def cells(reading: Reading, survey: Survey) -> Iterator[RawChunk]:
                 found = _cells(dataclasses.replace(job, reading=reading), choice(), survey)
-                return (with_names(piece, types, {}) for piece in found)
+                return (with_names(raw, types, {}) for raw in found)
 
             return agreed_table(read, cells, job.reading, types, str(self.sources[0]))
 
@@ -206,14 +206,14 @@ class PortionJob(Job):
         return dataclasses.replace(table, chunks=chunks)
 
 
-def _cells(job: Job, choice: ColumnChoice, survey: Survey) -> Iterator[Piece]:
+def _cells(job: Job, choice: ColumnChoice, survey: Survey) -> Iterator[RawChunk]:
     """A piece's table, before its columns have types."""
     [source] = job.sources
     if not job.reads_by_hook:
-        yield from read_pieces(source, job.reading, choice, survey.hints)
+        yield from read_raw(source, job.reading, choice, survey.hints)
         return
     for path in source.files:
         for columns in job.call_read(path, path):
             if (frame := normalize(to_frame(columns, path), path)).height:
                 kept = select(frame, choice.match(frame.columns, path))
-                yield Piece(Chunk.at(kept, path, "row", 1))
+                yield RawChunk(Chunk.at(kept, path, "row", 1))

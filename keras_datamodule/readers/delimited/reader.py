@@ -20,7 +20,7 @@ from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.sheets.blanks import rows_of_data
 from keras_datamodule.readers.sheets.footers import footer_size, may_be_footer, tail_size
 from keras_datamodule.readers.sheets.layout import HEAD_ROWS, TableLayout
-from keras_datamodule.readers.types.cells import Piece
+from keras_datamodule.readers.types.cells import RawChunk
 
 # For a separator, the columns that have held only plain numbers so far, and their types.
 Hints = Callable[[str | None], dict[str, pl.DataType]]
@@ -32,7 +32,7 @@ _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a]")
 
 def read_delimited(
     paths: Iterable[str], source: int, reading: Reading, selection: ColumnChoice, hints: Hints
-) -> Iterator[Piece]:
+) -> Iterator[RawChunk]:
     """Yields the selected columns as text, or as numbers where `hints` allows it."""
     pairs = _rows_of_files(paths, reading, selection)
     for (written, layout), group in itertools.groupby(pairs, lambda pair: pair[0]):
@@ -47,7 +47,7 @@ def read_delimited(
             chunk = rows_of_data(place(frame, batch, source), layout, reading)
             columns = [chunk.frame.to_series(i).alias(name) for i, name in kept.items()]
             chunk = chunk.with_frame(pl.DataFrame(columns))
-            yield Piece(chunk, set(kept.values()), separator, localized=True)
+            yield RawChunk(chunk, set(kept.values()), separator, localized=True)
 
 
 def _dtypes(hints: Hints, separator: str, kept: Mapping[int, str]) -> Dtypes:

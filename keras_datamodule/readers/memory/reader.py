@@ -21,13 +21,13 @@ from keras_datamodule.readers.memory.frames import (
     to_frame_with_cells,
 )
 from keras_datamodule.readers.reading import Reading
-from keras_datamodule.readers.types.cells import Piece
+from keras_datamodule.readers.types.cells import RawChunk
 
 _CHUNK_BYTES = 8 << 20
 _BATCH = 1024
 
 
-def read_data(source: Source, reading: Reading, selection: ColumnChoice) -> Iterator[Piece]:
+def read_data(source: Source, reading: Reading, selection: ColumnChoice) -> Iterator[RawChunk]:
     """Yields the selected columns of `source.data`."""
     if isinstance(source.data, Mapping) and source.paths:
         source = dataclasses.replace(source, data=numpy_files.with_arrays(source.data, reading))
@@ -42,18 +42,18 @@ def read_data(source: Source, reading: Reading, selection: ColumnChoice) -> Iter
     elif is_hugging_face(data):
         classes = class_names.declared_in(data.features.to_dict())
         frames = arrow_frames(arrow_batches(data, name), name, selection)
-        for piece in read_frames(frames, name, "row", source.index):
-            yield dataclasses.replace(piece, classes=classes)
+        for raw in read_frames(frames, name, "row", source.index):
+            yield dataclasses.replace(raw, classes=classes)
     else:
         frame, cells = to_frame_with_cells(data, name, selection)
         frames = frame.iter_slices(_rows_per_chunk(frame))
-        for piece in read_frames(frames, name, "row", source.index):
-            yield Piece(piece.chunk, cells)
+        for raw in read_frames(frames, name, "row", source.index):
+            yield RawChunk(raw.chunk, cells)
 
 
 def read_numpy(
     path: str, source: int, reading: Reading, selection: ColumnChoice
-) -> Iterator[Piece]:
+) -> Iterator[RawChunk]:
     """Yields an `.npy` file as the array would be read, and an `.npz` file as a dict would."""
     data = numpy_files.load(path, reading, selection.wants)
     if isinstance(data, dict) or not data.ndim:
@@ -62,7 +62,7 @@ def read_numpy(
     rows = max(1, _CHUNK_BYTES // max(1, data[:1].nbytes))
     for start in range(0, len(data), rows):
         frame, cells = to_frame_with_cells(data[start : start + rows], path, selection)
-        yield Piece(Chunk.at(frame, path, "row", start + 1, source), cells)
+        yield RawChunk(Chunk.at(frame, path, "row", start + 1, source), cells)
 
 
 def arrow_batches(dataset: Any, name: str) -> Iterator[Any]:
@@ -88,11 +88,11 @@ def arrow_frames(
 
 def read_frames(
     frames: Iterator[pl.DataFrame], name: str, unit: str, source: int
-) -> Iterator[Piece]:
+) -> Iterator[RawChunk]:
     """Numbers the rows of consecutive frames, from 1."""
     number = 1
     for frame in frames:
-        yield Piece(Chunk.at(frame, name, unit, number, source))
+        yield RawChunk(Chunk.at(frame, name, unit, number, source))
         number += frame.height
 
 
@@ -114,7 +114,7 @@ def _rows_per_chunk(frame: pl.DataFrame) -> int:
     return max(1, _CHUNK_BYTES * frame.height // max(int(frame.estimated_size()), frame.height, 1))
 
 
-def _read_aligned(source: Source, reading: Reading, selection: ColumnChoice) -> Iterator[Piece]:
+def _read_aligned(source: Source, reading: Reading, selection: ColumnChoice) -> Iterator[RawChunk]:
     """A dict in which some columns are files of one value per line."""
     files = {str(k): v for k, v in source.data.items() if isinstance(v, LineFiles)}
     in_memory = {k: v for k, v in source.data.items() if not isinstance(v, LineFiles)}
@@ -129,7 +129,7 @@ def _read_aligned(source: Source, reading: Reading, selection: ColumnChoice) -> 
         chunk = Chunk(select(joined, kept), _places(lines))
         if any(joined[key].has_nulls() for key in files):  # Lines that were skipped.
             chunk = chunk.filter(np.all([joined[key].is_not_null() for key in files], axis=0))
-        yield Piece(chunk, cells, localized=True)
+        yield RawChunk(chunk, cells, localized=True)
 
 
 def _aligned_runs(

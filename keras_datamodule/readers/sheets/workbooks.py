@@ -18,7 +18,7 @@ from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.sheets.blanks import rows_of_data
 from keras_datamodule.readers.sheets.footers import footer_size, tail_size
 from keras_datamodule.readers.sheets.layout import HEAD_ROWS, TableLayout, as_row, find_layout
-from keras_datamodule.readers.types.cells import Piece
+from keras_datamodule.readers.types.cells import RawChunk
 
 _CELL_BYTES = 100  # The memory to allow for each cell of a loaded sheet.
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z0-9]+:([A-Z]{1,3})([0-9]{1,7})"')
@@ -28,7 +28,7 @@ _DAY_ZERO = "1899-12-31 "  # The date that Excel gives a cell with only a time o
 
 def read_workbook(
     path: str, source: int, reading: Reading, selection: ColumnChoice
-) -> Iterator[Piece]:
+) -> Iterator[RawChunk]:
     """Yields the selected columns of the first visible sheet that has them, or of `sheet`."""
     content = b"".join(read_blocks(path, reading.limits))
     _check_archive(content, path, reading.limits)
@@ -56,7 +56,7 @@ def read_workbook(
         _as_written(chunk.frame.to_series(i), exact.to_series(i), reading).alias(name)
         for i, name in kept.items()
     ]
-    yield Piece(chunk.with_frame(pl.DataFrame(columns)), set(kept.values()), ",")
+    yield RawChunk(chunk.with_frame(pl.DataFrame(columns)), set(kept.values()), ",")
 
 
 def _check_archive(content: bytes, path: str, limits: Limits) -> None:

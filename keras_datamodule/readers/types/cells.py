@@ -33,10 +33,8 @@ WRITTEN_VECTOR = (
 
 
 @dataclass(frozen=True)
-class Piece:
+class RawChunk:
     """A chunk as a reader yields it, before the types of its source are settled.
-
-    It has nothing to do with the pieces that the workers of a cluster prepare.
 
     Attributes:
         cells: The columns that were written as text, so their type must be inferred.

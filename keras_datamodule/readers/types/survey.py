@@ -12,7 +12,7 @@ from keras_datamodule.readers.matching import refuse_pattern
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.types.cells import (
     MISSING,
-    Piece,
+    RawChunk,
     is_no_number,
     tidy,
     to_numbers,
@@ -34,7 +34,7 @@ _MARKED = rf"^([<>≤≥~–▲△]=?\s?{_AMOUNT}|{_AMOUNT}([*†‡]+|-)|{_FLAG
 
 
 class Survey:
-    """Looks at every piece of a source, and parses at once the cells that leave no doubt.
+    """Looks at every raw chunk of a source, and parses at once the cells that leave no doubt.
 
     Parsing early saves a pass, but loses the spelling: 1.5 can't be turned back into "1.50". If
     later cells show that it was a mistake, `finish` returns the survey for another read.
@@ -55,20 +55,20 @@ class Survey:
         self.columns: dict[str, Evidence] = defaultdict(Evidence)
         self._decimal = options.decimal
         self._known = reading.marks  # Those of train.
-        self._localized = True  # Whether every piece so far was `localized`.
+        self._localized = True  # Whether every raw chunk so far was `localized`.
         self._na_values = [str(value).strip() for value in options.na_values or ()]
         none_at_all = options.na_values is not None and not self._na_values
         self._missing = [] if none_at_all else [*MISSING, *self._na_values]
 
-    def add(self, piece: Piece) -> Chunk:
-        """Returns the piece's chunk, with its cells tidied or parsed."""
+    def add(self, raw: RawChunk) -> Chunk:
+        """Returns the chunk, with its cells tidied or parsed."""
         columns = []
-        self._localized &= piece.localized
-        for values in piece.chunk.frame:
+        self._localized &= raw.localized
+        for values in raw.chunk.frame:
             seen = self.columns[values.name]
-            refuse_pattern(values, piece.chunk)
-            if values.dtype == pl.String and self._are_cells(values.name, piece):
-                values = self._read(values, seen, piece.separator)
+            refuse_pattern(values, raw.chunk)
+            if values.dtype == pl.String and self._are_cells(values.name, raw):
+                values = self._read(values, seen, raw.separator)
             else:
                 values = _take_typed(values, seen)
             if values.dtype == pl.Int64 and self.types.get(values.name) == "float":
@@ -77,11 +77,11 @@ class Survey:
             if values.count():
                 seen.dtypes.add(values.dtype)
             columns.append(values)
-        return piece.chunk.with_frame(pl.DataFrame(columns))
+        return raw.chunk.with_frame(pl.DataFrame(columns))
 
-    def _are_cells(self, name: str, piece: Piece) -> bool:
+    def _are_cells(self, name: str, raw: RawChunk) -> bool:
         """Whether to parse a column's text. Typed strings are parsed only if "1,5" is expected."""
-        if name in piece.cells:
+        if name in raw.cells:
             return True
         mark = self._decimal or self._known_mark(name, None)
         return self.types.get(name) in NUMERIC and mark == ","
