@@ -85,7 +85,10 @@ def _series_rows(
     """Yields each series' line number and cells: its attributes, and then all its values."""
     for number, line in lines:
         cells = line.split(":")
-        if len(cells) == len(header.attributes) + 1:
+        if "\ufffd" in line:  # What `_lines` puts for bytes that aren't text. Names could merge.
+            problem = f"{path}, line {number}: it isn't valid text. Fix it, or pass `encoding`."
+            reading.ledger.fault(DataError(problem))
+        elif len(cells) == len(header.attributes) + 1:
             yield number, cells
         else:
             problem = (

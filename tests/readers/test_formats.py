@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
+import keras_datamodule as kdm
 from keras_datamodule.errors import DataError
 from keras_datamodule.ledger import BAD_RECORDS
 from keras_datamodule.readers.files.access import gfile
@@ -196,3 +197,11 @@ class TestWorkbooks:
                 archive.writestr("b.csv", b"")
             with pytest.raises(DataError, match=message):
                 table(file.getvalue(), limits=Limits(expansion=10))
+
+
+def test_a_tsf_name_with_damaged_bytes_is_refused(tmp_path):
+    (path := tmp_path / "a.tsf").write_bytes(
+        b"@attribute name string\n@data\nT\xff:1,2\nT\xfe:3,4\n"
+    )
+    with pytest.raises(kdm.DataError, match="line 3: it isn't valid text"):
+        kdm.TimeSeriesDataModule(path, window=1, encoding="utf-8").prepare()
