@@ -1,7 +1,6 @@
 """Reads a log of interactions, rejects its bad rows, and numbers its users and items."""
 
 import dataclasses
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -17,6 +16,7 @@ from keras_datamodule.features.spec import Spec
 from keras_datamodule.features.vocabulary import Counts, Vocabulary
 from keras_datamodule.kind import Job
 from keras_datamodule.kind.job import no_examples
+from keras_datamodule.kind.scratch import scratch_zeros
 from keras_datamodule.kinds.interactions.settings import LogColumns
 from keras_datamodule.kinds.interactions.state import InteractionState
 from keras_datamodule.ledger import Ledger
@@ -27,8 +27,6 @@ from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.types.ids import id_types
 
 _KEYS_AT_ONCE = 1 << 20  # Each lookup among a million users takes half a second, however few keys.
-
-_TIMES_IN_MEMORY = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -111,11 +109,8 @@ def read_log(job: Job, columns: LogColumns, state: InteractionState | None) -> I
     if time:
         known = state.time_format if state else None
         time_format = TimeFormat.detect(table.chunks, time, job.reading.options, known)
-    # Times are needed only to sort and to store, so many wait in a file rather than in memory.
-    times, kept = np.zeros(min(table.chunks.rows, _TIMES_IN_MEMORY), np.int64), 0
-    if table.chunks.rows > _TIMES_IN_MEMORY:
-        with tempfile.TemporaryFile(dir=job.reading.scratch) as file:
-            times = np.asarray(np.memmap(file, np.int64, "w+", shape=table.chunks.rows))
+    times = scratch_zeros((table.chunks.rows if time else 0,), np.int64, job.reading.scratch)
+    kept = 0
 
     def screen(chunk: Chunk) -> Chunk:
         nonlocal kept

@@ -17,7 +17,7 @@ from keras_datamodule.kind import Job
 from keras_datamodule.kind.rows import holding_out
 from keras_datamodule.kinds.ranking import lists, matrix
 from keras_datamodule.kinds.ranking.formats import DocumentRows
-from keras_datamodule.kinds.ranking.layout import ID_NAMES, PER_QUERY, ListLayout, first_of
+from keras_datamodule.kinds.ranking.layout import ID_NAMES, ListLayout, first_of
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.spool import Spool
@@ -101,8 +101,8 @@ def gather_lists(rows: DocumentRows, job: Job) -> Documents:
     if time:
         by_list = holding_out.times_of(chunks, time[0], reading.options)[grouped.values]
         times = np.maximum.reduceat(by_list, grouped.offsets[:-1])
-    if layout.scale == PER_QUERY:
-        chunks = matrix.scale_per_query(chunks, layout.document_specs(), grouped, reading)
+    if specs := layout.per_query_specs():
+        chunks = matrix.scale_per_query(chunks, specs, grouped, reading.scratch)
     return Documents(
         chunks, grouped, layout, labelled, rows.key, rows.query, rows.untyped, groups, times
     )

@@ -1,13 +1,11 @@
 """Lists of documents in TensorFlow ops, for `kdm.export`."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from keras_datamodule.features import cells
 from keras_datamodule.features.graph import Fields
 from keras_datamodule.features.graph_inputs import (
     GraphInput,
@@ -17,13 +15,13 @@ from keras_datamodule.features.graph_inputs import (
     to_few_digits,
 )
 from keras_datamodule.features.graph_scalers import fitted_by_group
-from keras_datamodule.features.numeric import NumericEncoder
+from keras_datamodule.features.numeric import Numeric, NumericEncoder
 from keras_datamodule.features.spec import Encoder
 from keras_datamodule.features.text import TextEncoder
 from keras_datamodule.kind.frames import in_output_order
 from keras_datamodule.kind.graph import ServingGraph, Tensors, named_columns, refuse_rows
 from keras_datamodule.kinds.ranking.batches import ListStore
-from keras_datamodule.kinds.ranking.layout import FEATURES, MASK, PER_QUERY, takes_scale
+from keras_datamodule.kinds.ranking.layout import FEATURES, MASK
 
 _NO_QUERY = "the query id is missing. Fill it in."
 _SAMPLE_LISTS = (0, 0, 1, 2, 0, 1, 3, 3)  # The list of each made-up document.
@@ -59,8 +57,8 @@ def ranking_graph(model: Any, store: ListStore, width: int | None) -> ServingGra
         if layout.stacked:
             sizes = {name: spec.size for name, spec in (layout.features or {}).items()}
             own[FEATURES] = tf.concat([tf.reshape(own[n], [-1, s]) for n, s in sizes.items()], 1)
-        if layout.scale == PER_QUERY:
-            own |= _scaled_per_query(store, own, lists, owners)
+        for name, spec in layout.per_query_specs().items():
+            own[name] = _scaled_per_query(spec, own[name], lists, owners)
         at = tf.stack([owners, places], axis=1)
         x = {
             name: _in_lists(store.features.encoders[name], values, rows, at)
@@ -125,20 +123,14 @@ def _refuse_changes(name: str, values: Any, firsts: tf.Tensor) -> None:
 
 
 def _scaled_per_query(
-    store: ListStore, fields: Fields, lists: tf.RaggedTensor, owners: tf.Tensor
-) -> Mapping[str, tf.Tensor]:
-    """`matrix.scale_per_query`."""
-    scaled, specs = {}, store.layout.document_specs()
-    for name, spec in specs.items():
-        own: Any = spec
-        if takes_scale(own) and not cells.is_ragged(own.shape):
-            values = tf.reshape(fields[name], [-1, own.size])
-            if own.default not in (None, "mean"):
-                values = tf.where(tf.math.is_nan(values), np.float64(own.default), values)
-            fitted = fitted_by_group("standard", lists.with_values(tf.gather(values, lists.values)))
-            center, spread = (tf.gather(part, owners) for part in fitted)
-            scaled[name] = (values - center) / spread
-    return scaled
+    spec: Numeric, field: tf.Tensor, lists: tf.RaggedTensor, owners: tf.Tensor
+) -> tf.Tensor:
+    """`matrix.scale_per_query` for one feature."""
+    values = tf.reshape(field, [-1, spec.size])
+    if spec.default not in (None, "mean"):
+        values = tf.where(tf.math.is_nan(values), np.float64(spec.default), values)
+    center, spread = fitted_by_group("standard", lists.with_values(tf.gather(values, lists.values)))
+    return (values - tf.gather(center, owners)) / tf.gather(spread, owners)
 
 
 def _in_lists(encoder: Encoder, values: Any, rows: tf.Tensor, at: tf.Tensor) -> Any:

@@ -107,6 +107,15 @@ class ListLayout:
         """What a batch holds for each query."""
         return self._scaled(self.context or {})
 
+    def per_query_specs(self) -> dict[str, Numeric]:
+        """The features that `scale="per_query"` standardises: floats of a fixed shape."""
+        specs: Specs = self.document_specs() if self.scale == PER_QUERY else {}
+        return {
+            name: spec
+            for name, spec in specs.items()
+            if _takes_scale(spec) and not cells.is_ragged(spec.shape)
+        }
+
     def settle(self, chunks: Spool, format: str, types: Specs, context: Sequence[str]) -> Self:
         """Fills in whatever is open. `context` are the columns that the format gives the query."""
         query = self.query or first_of(query_names(format), types)
@@ -183,7 +192,7 @@ class ListLayout:
     def _scaled(self, specs: Specs) -> dict[str, Spec]:
         scale = None if self.scale == PER_QUERY else self.scale
         return {
-            name: dataclasses.replace(spec, scale=scale) if takes_scale(spec) else spec
+            name: dataclasses.replace(spec, scale=scale) if _takes_scale(spec) else spec
             for name, spec in specs.items()
         }
 
@@ -210,7 +219,7 @@ def first_of(names: Sequence[str], found: Mapping[str, Any]) -> str | None:
     return next((name for name in names if name in found), None)
 
 
-def takes_scale(spec: Any) -> bool:
+def _takes_scale(spec: Any) -> bool:
     """Whether the module's `scale` applies to a feature: a float with no scaling of its own."""
     return isinstance(spec, Numeric) and spec.is_float and spec.scale is None
 

@@ -1,9 +1,8 @@
 """Builds the documents' feature matrix from LibSVM's pairs or a table's columns, and scales it."""
 
 import dataclasses
-import io
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,13 +10,13 @@ import polars as pl
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.engine.store import pooling
-from keras_datamodule.features import cells
 from keras_datamodule.features.cells import Cells
 from keras_datamodule.features.numeric import Numeric
 from keras_datamodule.features.scalers import fit_group_scaler
 from keras_datamodule.features.sparse import Sparse
 from keras_datamodule.features.spec import Spec
-from keras_datamodule.kinds.ranking.layout import FEATURES, ListLayout, takes_scale
+from keras_datamodule.kind.scratch import scratch_zeros
+from keras_datamodule.kinds.ranking.layout import FEATURES, ListLayout
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.reading import Reading
@@ -27,7 +26,6 @@ from keras_datamodule.readers.types.columns import numbers
 UNSEEN = "values left out, at indices beyond those of train"
 
 _BLOCK_CELLS = 2 << 20
-_MEMORY_BYTES = 16 << 20
 _USE_SPARSE = 'features={"features": kdm.Sparse(size)}'
 
 
@@ -143,51 +141,39 @@ def stack(chunk: Chunk, names: Iterable[str], keep: Iterable[str]) -> Chunk:
 
 
 def scale_per_query(
-    chunks: Spool, specs: Mapping[str, Spec], lists: Ragged, reading: Reading
+    chunks: Spool, specs: Mapping[str, Numeric], lists: Ragged, scratch: Path
 ) -> Spool:
-    """Standardises the float features within each list. A missing value stays missing."""
-    scaled = {
-        name: spec
-        for name, spec in specs.items()
-        if isinstance(spec, Numeric) and takes_scale(spec) and not cells.is_ragged(spec.shape)
-    }
-    if not scaled:
-        return chunks
-    borders = np.cumsum([spec.size for spec in scaled.values()])
-    size = 8 * chunks.rows * int(borders[-1])
-    with (
-        io.BytesIO()
-        if size <= _MEMORY_BYTES
-        else tempfile.TemporaryFile(dir=reading.scratch) as file
-    ):
-        # The documents of a list may lie anywhere in a large source, so that goes to disk. The file
-        # is written before it is mapped, so that a full disk is an error and not a bus fault.
-        for chunk in chunks.select(list(scaled)):
-            file.write(np.hstack([_filled(chunk, *item) for item in scaled.items()]).data)
-        file.flush()
-        if isinstance(file, io.BytesIO):
-            matrix = np.frombuffer(bytearray(file.getvalue())).reshape(chunks.rows, -1)
-        else:
-            matrix = np.memmap(file, np.float64, "r+", shape=(chunks.rows, borders[-1]))
-        blocks = lists.offsets[:-1] * borders[-1] // _BLOCK_CELLS
-        for ids in np.split(np.arange(len(lists)), np.flatnonzero(np.diff(blocks)) + 1):
-            block = lists.take(ids)
-            values, owners = matrix[block.values], np.repeat(ids - ids[0], block.lengths)
-            scaler = fit_group_scaler("standard", values, block.lengths)
-            matrix[block.values] = scaler.apply(values, owners)
+    """Standardises these features within each list. A missing value stays missing."""
+    # A list's documents may lie in any chunks, so the features are first copied into one matrix.
+    ends = np.cumsum([spec.size for spec in specs.values()])
+    matrix = scratch_zeros((chunks.rows, int(ends[-1])), np.float64, scratch)
+    for chunk, rows in _with_rows(chunks.select(list(specs))):
+        matrix[rows] = np.hstack([_filled(chunk, name, spec) for name, spec in specs.items()])
 
-        def replaced() -> Iterator[Chunk]:
-            start = 0
-            for chunk in chunks:
-                parts = np.hsplit(matrix[start : start + len(chunk)], borders[:-1])
-                columns = [
-                    pl.Series(name, np.array(part if spec.shape else part[:, 0]))
-                    for (name, spec), part in zip(scaled.items(), parts, strict=True)
-                ]
-                yield chunk.with_frame(chunk.frame.with_columns(columns))
-                start += len(chunk)
+    blocks = lists.offsets[:-1] * ends[-1] // _BLOCK_CELLS  # Whole lists, a few MB at a time.
+    for ids in np.split(np.arange(len(lists)), np.flatnonzero(np.diff(blocks)) + 1):
+        block = lists.take(ids)
+        values, owners = matrix[block.values], np.repeat(ids - ids[0], block.lengths)
+        scaler = fit_group_scaler("standard", values, block.lengths)
+        matrix[block.values] = scaler.apply(values, owners)
 
-        return Spool(replaced(), reading.scratch)
+    def scaled(chunk: Chunk, rows: slice) -> Chunk:
+        parts = np.hsplit(matrix[rows], ends[:-1])
+        columns = [
+            pl.Series(name, np.array(part if spec.shape else part[:, 0]))
+            for (name, spec), part in zip(specs.items(), parts, strict=True)
+        ]
+        return chunk.with_frame(chunk.frame.with_columns(columns))
+
+    return Spool((scaled(chunk, rows) for chunk, rows in _with_rows(chunks)), scratch)
+
+
+def _with_rows(chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, slice]]:
+    """Yields each chunk with the positions of its rows among those of all the chunks."""
+    start = 0
+    for chunk in chunks:
+        yield chunk, slice(start, start + len(chunk))
+        start += len(chunk)
 
 
 def _filled(chunk: Chunk, name: str, spec: Numeric) -> np.ndarray:
