@@ -1,8 +1,8 @@
 """Each encoder again, in TensorFlow ops, for streamed records and for exported models.
 
-A field arrives as the parser leaves it: a fixed-length float field is dense, with NaN where it is
-absent; any other is ragged, with an empty row where it is absent. Tests hold every function here
-to the batches of the encoder that it mirrors.
+A field is one column of a batch. It is a dense tensor, in which a missing value is NaN or "", or a
+ragged one, in which a row that lacks the feature is empty. Tests compare every function here with
+the NumPy encoder that it mirrors.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_datamodule.errors import quote
-from keras_datamodule.features import cells
+from keras_datamodule.features import cells, graph_scalers
 from keras_datamodule.features.categorical import UNKNOWN, CategoricalEncoder
 from keras_datamodule.features.cells import Shape
 from keras_datamodule.features.feature_set import FeatureSet
@@ -91,10 +91,7 @@ def _numbers(encoder: NumericEncoder, values: tf.Tensor, absent: tf.Tensor | Non
     exact = tf.cast(values, tf.float64)
     if missing is not None:
         exact = tf.where(missing, encoder.fill, exact)
-    if scaler.method == "log1p":
-        return tf.cast(tf.sign(exact) * tf.math.log1p(tf.abs(exact)), spec.dtype)
-    # A plain `/` by a constant is optimised into a multiplication, which rounds differently.
-    scaled = tf.cast(tf.math.divide_no_nan(exact - scaler.center, scaler.spread), spec.dtype)
+    scaled = tf.cast(graph_scalers.scaled(scaler, exact), spec.dtype)
     refuse(tf.math.is_inf(scaled), name, f"once scaled, a value doesn't fit {spec.dtype}.")
     return scaled
 

@@ -10,10 +10,12 @@ from keras_datamodule.features.scalers import Scaler
 
 def scaled(scaler: Scaler, values: tf.Tensor, center: Any = None, spread: Any = None) -> tf.Tensor:
     """`scaler.apply` on `[..., columns]`. A scaler by group needs each row's center and spread."""
-    center, spread = (scaler.center, scaler.spread) if center is None else (center, spread)
-    # A plain `/` by a constant is optimised into a multiplication, which rounds differently.
-    values = tf.math.divide_no_nan(tf.cast(values, tf.float64) - center, spread)
-    return _logs(scaler, tf.math.log1p, values)
+    values = tf.cast(values, tf.float64)
+    if scaler.method != "log1p":
+        center, spread = (scaler.center, scaler.spread) if center is None else (center, spread)
+        # A plain `/` by a constant is optimised into a multiplication, which rounds differently.
+        values = tf.math.divide_no_nan(values - center, spread)
+    return _on_log_columns(scaler, tf.math.log1p, values)
 
 
 def inverted(
@@ -21,13 +23,16 @@ def inverted(
 ) -> tf.Tensor:
     """Undoes `scaled`."""
     center, spread = (scaler.center, scaler.spread) if center is None else (center, spread)
-    return _logs(scaler, tf.math.expm1, tf.cast(values, tf.float64) * spread + center)
+    return _on_log_columns(scaler, tf.math.expm1, tf.cast(values, tf.float64) * spread + center)
 
 
-def _logs(scaler: Scaler, function: Any, values: tf.Tensor) -> tf.Tensor:
-    if not (is_log := np.asarray(np.array(scaler.method, object) == "log1p")).any():
+def _on_log_columns(scaler: Scaler, function: Any, values: tf.Tensor) -> tf.Tensor:
+    """Applies `sign(x) * function(|x|)` to the columns whose method is "log1p"."""
+    is_log = np.asarray(np.array(scaler.method, object) == "log1p")
+    if not is_log.any():
         return values
-    return tf.where(is_log, tf.sign(values) * function(tf.abs(values)), values)
+    changed = tf.sign(values) * function(tf.abs(values))
+    return changed if is_log.all() else tf.where(is_log, changed, values)
 
 
 def fitted_by_group(method: str | None, groups: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -43,20 +43,15 @@ def _feature(field: Field, complete: bool) -> Any:
 
 
 def _column(name: str, parsed: Any, field: Field) -> Any:
-    """A field as the encoders take it: dense if it is floats of one length, and else ragged."""
-    if not isinstance(length := field.length, int):
+    """Checks the length of a feature that a record may lack. Absent floats become NaN."""
+    if not isinstance(parsed, tf.RaggedTensor) or field.length == "ragged":
         return parsed
-    if isinstance(parsed, tf.RaggedTensor):
-        lengths = parsed.row_lengths()
-        fits = tf.reduce_all(tf.equal(lengths, length) | tf.equal(lengths, 0))
-        tf.debugging.Assert(fits, [f"feature `{name}`: the length is not {length}."])
-        if field.kind != "float":
-            return parsed
-        parsed = parsed.to_tensor(math.nan, shape=[None, length])
+    lengths = parsed.row_lengths()
+    fits = tf.reduce_all(tf.equal(lengths, field.length) | tf.equal(lengths, 0))
+    tf.debugging.Assert(fits, [f"feature `{name}`: the length is not {field.length}."])
     if field.kind == "float":
-        return parsed[:, 0] if length == 1 else parsed
-    splits = tf.range(tf.shape(parsed, tf.int64)[0] + 1) * length
-    return tf.RaggedTensor.from_row_splits(tf.reshape(parsed, [-1]), splits, validate=False)
+        return parsed.to_tensor(math.nan, shape=[None, field.length])
+    return parsed
 
 
 def own_parser(parse_fn: Callable[[tf.Tensor], Any], roles: Roles, labelled: bool) -> Parse:
