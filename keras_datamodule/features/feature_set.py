@@ -134,14 +134,18 @@ class FeatureSet:
         }
         return {name: width for name, width in widths.items() if width is not None}
 
+    def free_widths(self, columns: Columns, rows: np.ndarray) -> dict[str, int]:
+        """The `widths` of the free axes: those of the features that have no `max_length`."""
+        widths = self.widths(columns, rows)
+        return {name: width for name, width in widths.items() if not self.encoders[name].max_length}
+
     def row_widths(self, columns: Columns) -> dict[str, np.ndarray]:
-        """The width that each stored row needs, for the features that have no `max_length`."""
+        """For each free axis, the width that each stored row needs."""
         found = {}
-        for name in self.widths(columns, np.zeros(0, np.int64)):
-            if not self.encoders[name].max_length:
-                own = self.columns_of(columns, name).values()
-                lengths = next(column.lengths for column in own if isinstance(column, Ragged))
-                found[name] = padded_width(lengths).astype(np.int32)
+        for name in self.free_widths(columns, np.zeros(0, np.int64)):
+            own = self.columns_of(columns, name).values()
+            lengths = next(column.lengths for column in own if isinstance(column, Ragged))
+            found[name] = padded_width(lengths).astype(np.int32)
         return found
 
     def gather(
@@ -149,7 +153,7 @@ class FeatureSet:
     ) -> dict[str, Any]:
         """Returns `[*rows.shape, ...]` for each feature. Row -1 is padding.
 
-        Without `widths`, lists are padded to suit these rows alone.
+        `widths` must cover the free axes. Without it, lists are padded to suit these rows alone.
         """
         flat = rows.ravel()
         widths = self.widths(columns, flat) if widths is None else widths
@@ -158,8 +162,9 @@ class FeatureSet:
             by_feature = np.ascontiguousarray(cells.take(columns[block], flat).T)
             batch.update(zip(names, by_feature.reshape(len(names), *rows.shape), strict=True))
         for name in self._others:
-            own = self.columns_of(columns, name)
-            batch[name] = _fold(self.encoders[name].gather(own, flat, widths.get(name)), rows.shape)
+            encoder, own = self.encoders[name], self.columns_of(columns, name)
+            width = widths.get(name, encoder.max_length)
+            batch[name] = _fold(encoder.gather(own, flat, width), rows.shape)
         return batch
 
     def summaries(self) -> dict[str, str]:

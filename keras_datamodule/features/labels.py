@@ -24,6 +24,7 @@ from keras_datamodule.features.vocabulary import Vocabulary
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.types import precision
+from keras_datamodule.readers.types.columns import numbers
 
 _MOST_CLASSES = 100_000
 _MISSING = 'the {} is missing. Fill it in, or pass on_error="skip" to leave such rows out.'
@@ -180,6 +181,12 @@ class Weight(Numeric):
         return cells.reject_values(name, column, negative, problem, chunk, ledger)
 
 
+def floats_of(chunk: Chunk, name: str, ledger: Ledger) -> np.ndarray:
+    """A screened column of labels or weights, as float32 `[rows]`."""
+    values = numbers(chunk, name, "float64").reshape(len(chunk))
+    return precision.narrow(values, np.float32, name, ledger)
+
+
 @dataclass(frozen=True)
 class Classes(Spec):
     """A label that names a class. Ids run from 0, with none reserved.
@@ -220,9 +227,9 @@ class _ClassTally(CategoryTally):
 def sorted_classes(names: pl.Series) -> list[str]:
     """Distinct class names in the order of their ids. Class "10" follows class "9"."""
     names = names.sort()
-    numbers = names.cast(pl.Float64, strict=False)
-    if not numbers.has_nulls():
-        names = names.gather(np.argsort(numbers.to_numpy(), kind="stable"))
+    as_numbers = names.cast(pl.Float64, strict=False)
+    if not as_numbers.has_nulls():
+        names = names.gather(np.argsort(as_numbers.to_numpy(), kind="stable"))
     return names.to_list()
 
 

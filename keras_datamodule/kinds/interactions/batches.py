@@ -43,8 +43,7 @@ class InteractionBatches:
         """`bounded` is for when every item may get a score, though `x` has no candidates."""
         features, widths = self.state.user_features, {}
         if features.specs:
-            widths = features.widths(self.part, self.rows(as_array(ids)))
-            widths = {n: w for n, w in widths.items() if not features.encoders[n].max_length}
+            widths = features.free_widths(self.part, self.rows(as_array(ids)))
         if self.options.negatives:
             widths[CANDIDATES] = self.width
             bounded = self.negatives is None
@@ -116,9 +115,8 @@ class InteractionBatches:
             settings.HISTORY_MASK: mask,
             **state.features_of(history, settings.OF_HISTORY),
         }
-        if features := state.user_features.encoders:
-            fixed = {name: one.max_length for name, one in features.items() if one.max_length}
-            x |= state.user_features.gather(part, rows, {**fixed, **selection.widths})
+        if state.user_features.specs:
+            x |= state.user_features.gather(part, rows, selection.widths)
         if self.options.negatives:
             candidates = self.candidates(ids, selection.widths[CANDIDATES], selection.key)
             x[CANDIDATES] = candidates

@@ -11,6 +11,7 @@ import polars as pl
 
 from keras_datamodule.features.categorical import FIRST_VALUE, UNKNOWN
 from keras_datamodule.features.feature_set import FeatureSet
+from keras_datamodule.features.labels import floats_of
 from keras_datamodule.features.vocabulary import Vocabulary
 from keras_datamodule.kind import (
     Examples,
@@ -37,8 +38,6 @@ from keras_datamodule.kinds.interactions.reports import InteractionReport
 from keras_datamodule.kinds.interactions.settings import CandidateOptions, LogColumns
 from keras_datamodule.kinds.interactions.state import InteractionState, by_frequency
 from keras_datamodule.readers.files.sources import Source, resolve
-from keras_datamodule.readers.types import precision
-from keras_datamodule.readers.types.columns import numbers
 
 _USUAL_TOP_K = 10
 
@@ -126,9 +125,7 @@ class InteractionKind(Kind[LoadedLog, InteractionState]):
         for chunk in log.chunks if weight or state.user_features.specs else ():
             part.append(state.user_features.encode(chunk, ledger))
             if weight:
-                weights = numbers(chunk, weight, "float64").reshape(len(chunk))
-                weights = precision.narrow(weights, np.float32, weight, ledger)
-                part.append({sequences.WEIGHTS: weights})
+                part.append({sequences.WEIGHTS: floats_of(chunk, weight, ledger)})
 
         # A user's new items share one id, and so one pair, though they need not be repeats.
         pairs = len(columns[PAIRS]) - len(np.unique(log.users.codes[new]))

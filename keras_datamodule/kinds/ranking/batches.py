@@ -1,6 +1,6 @@
 """How lists are stored, and how batches of them are gathered."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,9 @@ from keras_datamodule.engine.plan.examples import Examples, Ids, Selection, as_a
 from keras_datamodule.engine.store import pooling
 from keras_datamodule.engine.store.columns import Part, PartWriter
 from keras_datamodule.features.feature_set import FeatureSet
+from keras_datamodule.features.labels import floats_of
 from keras_datamodule.features.sparse import pad_entries
-from keras_datamodule.kinds.ranking.documents import Documents, floats_of
+from keras_datamodule.kinds.ranking.documents import Documents
 from keras_datamodule.kinds.ranking.layout import MASK, ListLayout
 from keras_datamodule.kinds.ranking.lists import members
 from keras_datamodule.ledger import Ledger
@@ -110,14 +111,13 @@ class ListStore:
             notes[f"documents left out{when} by {bound}"] = int((lengths - size).clip(0).sum())
             lengths = lengths.clip(max=size)
 
-        widths = self.features.widths(part, lists.take(ids).values) | self.context.widths(part, ids)
-        specs = self.features.specs | self.context.specs
-        free = {n: w for n, w in widths.items() if not getattr(specs[n], "max_length", None)}
+        free = self.features.free_widths(part, lists.take(ids).values)
+        free |= self.context.free_widths(part, ids)
 
         def gather(selection: Selection) -> Batch:
             key = selection.key if samples else None
             rows = members(lists, selection.ids, selection.widths[LIST_AXIS], key)
-            return self._gather(part, selection.ids, rows, {**widths, **selection.widths})
+            return self._gather(part, selection.ids, rows, selection.widths)
 
         return Examples(
             ids,
@@ -129,7 +129,7 @@ class ListStore:
         )
 
     def _gather(
-        self, part: Part, ids: np.ndarray, rows: np.ndarray, widths: dict[str, int]
+        self, part: Part, ids: np.ndarray, rows: np.ndarray, widths: Mapping[str, int]
     ) -> Batch:
         x = self.features.gather(part, rows, widths) | self.context.gather(part, ids, widths)
         x |= {name: pad_entries(v) for name, v in x.items() if isinstance(v, SparseArray)}

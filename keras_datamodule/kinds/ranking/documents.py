@@ -10,7 +10,7 @@ from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.features import feature_set
-from keras_datamodule.features.labels import Target, Weight
+from keras_datamodule.features.labels import Target, Weight, floats_of
 from keras_datamodule.features.sparse import Sparse
 from keras_datamodule.features.text import Text
 from keras_datamodule.kind import Job
@@ -21,8 +21,6 @@ from keras_datamodule.kinds.ranking.layout import ID_NAMES, ListLayout, first_of
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.spool import Spool
-from keras_datamodule.readers.types import precision
-from keras_datamodule.readers.types.columns import numbers
 
 
 @dataclass(frozen=True)
@@ -106,12 +104,6 @@ def gather_lists(rows: DocumentRows, job: Job) -> Documents:
     return Documents(
         chunks, grouped, layout, labelled, rows.key, rows.query, rows.untyped, groups, times
     )
-
-
-def floats_of(chunk: Chunk, name: str, ledger: Ledger) -> np.ndarray:
-    """A screened column of labels or weights, `[rows]`."""
-    values = numbers(chunk, name, "float64").reshape(len(chunk))
-    return precision.narrow(values, np.float32, name, ledger)
 
 
 def _screen(chunk: Chunk, rows: DocumentRows, labelled: bool, ledger: Ledger) -> Chunk:

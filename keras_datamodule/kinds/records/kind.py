@@ -118,14 +118,12 @@ class RecordKind(RowKind[RecordState]):
 
     def examples(self, part: Part, state: RecordState, split: str, units: Ids) -> Examples:
         labelled = split != "predict"
-        fixed: dict[str, int] = {}
         by_row: dict[str, np.ndarray] = {}
         for features in state.sets(labelled):
-            fixed |= features.widths(part, np.zeros(0, np.int64))
             by_row |= features.row_widths(part)
 
         def gather(selection: Selection) -> Batch:
-            rows, widths, matrix = selection.ids, {**fixed, **selection.widths}, state.matrix
+            rows, widths, matrix = selection.ids, selection.widths, state.matrix
             x = matrix.gather(part, rows) if matrix else state.x.gather(part, rows, widths)
             return state.with_labels(x, part, rows, widths) if labelled else Batch(x)
 
