@@ -1,7 +1,6 @@
 """Counts distinct strings, and maps them to ids."""
 
 import functools
-import itertools
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule.errors import DataError, quote
+from keras_datamodule.features.string_index import StringIndex
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.lines import read_lines
 from keras_datamodule.readers.reading import Reading
 
-_FEW, _MOST_IN_DICT = 256, 1 << 16
 _MERGE_ROWS = 1 << 18
 _LOOKALIKES = "values kept apart from a near-identical spelling in "
 
@@ -25,7 +24,7 @@ class Counts:
 
     def __init__(self) -> None:
         self.parts = [pl.DataFrame(schema={"value": pl.String, "count": pl.Int64})]
-        self._waiting = 0
+        self._waiting = 0  # The rows that were added to `parts` since they were last merged.
 
     def add(self, values: pl.Series) -> None:
         """Counts a String series. Nulls are left out."""
@@ -47,7 +46,7 @@ class Counts:
             self._merge()
 
     def ranked(self, min_count: int = 1, limit: int | None = None) -> list[str]:
-        """The strings, commonest first. Ties go by code point, so no order of rows matters."""
+        """The strings, commonest first. Ties go by code point, whatever the order of rows."""
         common = self._merge().filter(pl.col("count") >= min_count)
         return common.sort("count", "value", descending=[True, False])["value"][:limit].to_list()
 
@@ -57,76 +56,20 @@ class Counts:
         return merged
 
 
-class _Places:
-    """Finds strings among distinct ones, in a hash table that is built once.
-
-    Polars would build its own for every call, which takes long for a large vocabulary. A value
-    sits in the slot that its hash names or, if that was taken, in the next free one.
-    """
-
-    def __init__(self, values: pl.Series) -> None:
-        self.values = values
-        for self._seed in itertools.count():
-            hashes = values.hash(self._seed).to_numpy()
-            ordered = np.sort(hashes)
-            shared = np.count_nonzero(ordered[1:] == ordered[:-1])
-            if not shared or shared == len(values) - values.n_unique():
-                break  # No two strings share a hash.
-        self._hashes = hashes
-        self._bits = max(12, (3 * len(values)).bit_length())
-        self._table = np.full(1 << self._bits, -1, np.int32)
-        # Backwards, so that the first values, which are the commonest, win their slots.
-        waiting, slots = np.arange(len(values), dtype=np.int32)[::-1], self._slots(hashes)[::-1]
-        while len(waiting):
-            is_free = self._table[slots] < 0
-            self._table[slots[is_free]] = waiting[is_free]
-            lost = self._table[slots] != waiting
-            waiting, slots = waiting[lost], (slots[lost] + 1) % len(self._table)
-
-    def of(self, strings: pl.Series) -> np.ndarray:
-        """Each string's place, as int32. -1 if it has none."""
-        if not len(self.values):
-            return np.full(len(strings), -1, np.int32)
-        if strings.dtype != pl.String:
-            strings = strings.cast(pl.String)
-        if len(strings) <= _FEW and len(self.values) <= _MOST_IN_DICT:
-            return np.array([self._dict.get(string, -1) for string in strings.to_list()], np.int32)
-        hashes = strings.hash(self._seed).to_numpy()
-        places = self._table.take(slots := self._slots(hashes))
-        rows = np.flatnonzero((self._hashes.take(places) != hashes) & (places >= 0))
-        while len(rows):
-            slots[rows] += 1
-            places[rows] = found = self._table.take(slots[rows], mode="wrap")
-            rows = rows[(self._hashes.take(found) != hashes[rows]) & (found >= 0)]
-        # An unlisted string may have the hash of a listed one.
-        differs = self.values.gather(np.maximum(places, 0).view(np.uint32)).ne_missing(strings)
-        if differs.any():
-            places[differs.to_numpy()] = -1
-        return places
-
-    @functools.cached_property
-    def _dict(self) -> dict[str, int]:
-        """For a request's few strings, where each call of Polars would cost 100 µs."""
-        return {value: place for place, value in reversed(list(enumerate(self.values)))}
-
-    def _slots(self, hashes: np.ndarray) -> np.ndarray:
-        return (hashes >> np.uint64(64 - self._bits)).view(np.int64)
-
-
 class Vocabulary:
     """Distinct strings with consecutive ids from `first_id` on."""
 
     def __init__(self, values: Sequence[str], first_id: int = 0) -> None:
         self.values = list(values)
         self.first_id = first_id
-        self._places = _Places(pl.Series(self.values, dtype=pl.String))
+        self._index = StringIndex(pl.Series(self.values, dtype=pl.String))
 
     def __len__(self) -> int:
         return len(self.values)
 
     def lookup(self, values: pl.Series, unknown: int) -> np.ndarray:
         """The int32 ids of a String series. A null or an unlisted string gets `unknown`."""
-        places = self._places.of(values)
+        places = self._index.find(values)
         is_unlisted = places < 0
         places += self.first_id
         places[is_unlisted] = unknown
@@ -137,34 +80,44 @@ class Vocabulary:
     ) -> None:
         """Counts the values that are another spelling of a listed one: "north" beside "North".
 
-        `ids` spares a second `lookup`. An unlisted value's must be below `first_id`.
+        Of the listed spellings of one word, the first is taken to be the usual one.
+
+        Args:
+            ids: The result of `lookup`, if the caller has it, with an `unknown` below `first_id`.
         """
-        places = self._places.of(values) if ids is None else ids - self.first_id
-        is_first, firsts, folded = self._first_spellings
-        is_odd = places < 0
-        if len(firsts) < len(self):
-            is_odd |= ~is_first.take(places, mode="clip")
-        if not is_odd.any():
+        places = self._index.find(values) if ids is None else ids - self.first_id
+        is_usual, usual, folded = self._usual_spellings
+        is_suspect = places < 0
+        if len(usual) < len(self):
+            is_suspect |= ~is_usual.take(places, mode="clip")
+        if not is_suspect.any():
             return
-        odd = values.filter(is_odd).drop_nulls()
-        usual = folded.of(_folded(odd))
-        if len(rows := np.flatnonzero(usual >= 0)):
-            pair = _pair(odd[int(rows[0])], firsts[int(usual[rows[0]])])
+        suspects = values.filter(is_suspect).drop_nulls()
+        matches = folded.find(_folded(suspects))
+        if len(rows := np.flatnonzero(matches >= 0)):
+            pair = _pair(suspects[int(rows[0])], usual[int(matches[rows[0]])])
             add_counts({f"{_LOOKALIKES}{quote(name)}, as {pair}": len(rows)}, ledger)
 
     @functools.cached_property
-    def _first_spellings(self) -> tuple[np.ndarray, pl.Series, _Places]:
-        """Which values are the first with their folded form, those values, and their forms."""
-        values = self._places.values
+    def _usual_spellings(self) -> tuple[np.ndarray, pl.Series, StringIndex]:
+        """A mask of the usual spellings, those spellings, and an index of their `_folded` forms.
+
+        ["North", "north", "South"] -> [True, False, True], ["North", "South"], ["north", "south"].
+        """
+        values = self._index.values
         folded = _folded(values)
         if folded.equals(values) and (folded != "").all():
-            return np.ones(len(values), bool), values, self._places
-        is_first = folded.is_first_distinct() & (folded != "")
-        return is_first.to_numpy(), values.filter(is_first), _Places(folded.filter(is_first))
+            return np.ones(len(values), bool), values, self._index
+        is_usual = folded.is_first_distinct() & (folded != "")
+        return is_usual.to_numpy(), values.filter(is_usual), StringIndex(folded.filter(is_usual))
 
 
 def add_counts(counts: Mapping[str, int], ledger: Ledger) -> None:
-    """Adds to the ledger. A column's lookalikes are counted under the first example of them."""
+    """Adds counts to the ledger.
+
+    A note about other spellings quotes an example, which differs from chunk to chunk. So it is
+    added to the column's earlier note, if there is one.
+    """
     for note, number in counts.items():
         start = note[: note.find('", as "') + 1] if note.startswith(_LOOKALIKES) else None
         earlier = (old for old in ledger.counts if start and old.startswith(start))
@@ -172,8 +125,11 @@ def add_counts(counts: Mapping[str, int], ledger: Ledger) -> None:
 
 
 def _folded(values: pl.Series) -> pl.Series:
-    """Without case, Unicode form, spacing or a final stop. "C++" and "A-" keep their signs."""
-    if not values.str.contains(r"[^a-z0-9_-]").any():  # Most ids. This takes one pass, not four.
+    """Drops case, Unicode form, spaces and final punctuation: "New York." -> "newyork".
+
+    Other signs stay, so "C++" and "A-" are not spellings of "C" and "A".
+    """
+    if not values.str.contains(r"[^a-z0-9_-]").any():  # True of most ids. It saves three passes.
         return values
     plain = values.str.normalize("NFKC").str.to_lowercase()
     return plain.str.replace_all(r"[\s\p{Cf}]+", "").str.strip_chars_end(".,;:\u3002")
