@@ -144,7 +144,7 @@ class CategoricalEncoder(Encoder):
             unknown = np.count_nonzero(ids == UNKNOWN) - keys.null_count()
             ledger.count(f"unknown values in {quote(self.name)}", int(unknown))
             if not column.values.dtype.is_numeric():
-                # Whoever lists two spellings in a vocabulary means both.
+                # If the user's vocabulary lists two spellings, that is on purpose.
                 if self.spec.vocabulary:
                     self.vocabulary.count_lookalikes(self.name, keys.filter(ids == UNKNOWN), ledger)
                 else:
@@ -177,7 +177,10 @@ class CategoricalEncoder(Encoder):
 
 
 def keys_of(values: pl.Series) -> pl.Series:
-    """Values as the text that they are compared by. A NaN or an empty string becomes null."""
+    """Values as the text that they are compared by: [7.0, 7.5, NaN] -> ["7", "7.5", null].
+
+    An empty string becomes null too.
+    """
     if values.dtype.is_float():  # pandas turns a column of integers with a gap into floats.
         values = values.fill_nan(None)
         whole = values.cast(pl.Int64, strict=False).cast(pl.String)

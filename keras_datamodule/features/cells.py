@@ -19,12 +19,15 @@ from keras_datamodule.readers.types.cells import WRITTEN_VECTOR, is_written_vect
 
 Shape = tuple[int | None, ...]  # Only the first axis can be None: a list of any length.
 
-_LONG_RUN_BYTES = 16 << 10  # Shorter runs are copied sooner row by row than with a call each.
+_LONG_RUN_BYTES = 16 << 10  # Below this mean size, one `take` beats a slice for each run.
 
 
 @dataclass(frozen=True)
 class Cells:
-    """A column as flat values, and how many each row has. A null row has none."""
+    """A column as flat values, and how many each row has.
+
+    [[1, 2], null, [3]] has the values [1, 2, 3] and the lengths [2, 0, 1].
+    """
 
     values: pl.Series
     lengths: np.ndarray
@@ -48,7 +51,7 @@ class Cells:
         return cls(inner.values, np.diff(offsets_of(inner.lengths)[offsets_of(lengths)]))
 
     def rows_with(self, marked: np.ndarray) -> np.ndarray:
-        """Turns a bool for each value into a bool for each row."""
+        """Which rows hold a marked value, given a bool for each value."""
         if not marked.any():
             return np.zeros(len(self.lengths), bool)
         return np.diff(offsets_of(marked)[offsets_of(self.lengths)]) > 0
@@ -163,7 +166,7 @@ def take(column: Column, rows: np.ndarray, width: int | None = None) -> np.ndarr
 
 
 def _long_runs(rows: np.ndarray, padding: np.ndarray, row_bytes: int) -> np.ndarray | None:
-    """The borders of the runs of neighbours and of padding, or None if the runs are short.
+    """Where the runs of consecutive rows, or of padding, start and end. None if they are short.
 
     Rows [7, 8, 9, -1, -1, 2, 3] -> [0, 3, 5, 7]. A query's documents usually make one run.
     """
@@ -171,7 +174,7 @@ def _long_runs(rows: np.ndarray, padding: np.ndarray, row_bytes: int) -> np.ndar
     if not most or rows.ndim > 1:
         return None
     breaks = (rows[1:] - rows[:-1] != 1) ^ (padding[1:] & padding[:-1])
-    breaks |= padding[1:] != padding[:-1]  # Row 0 is no neighbour of -1.
+    breaks |= padding[1:] != padding[:-1]  # Padding (-1) and then row 0 is not a run.
     if np.count_nonzero(breaks) >= most:
         return None
     return np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(rows)]])

@@ -157,6 +157,7 @@ def _sparse(encoder: SparseEncoder, name: str) -> Encode:
         with tf.control_dependencies(checks):  # So that ours is the error that the user sees.
             places = tf.stack([rows.value_rowids(), indices], 1)
             values = tf.where(tf.math.is_nan(values), tf.zeros_like(values), values)
+        # Sorts the entries, and adds up those that repeat an index within a row.
         ordered = tf.sparse.reorder(tf.SparseTensor(places, values, shape))
         places, entries = tf.raw_ops.UniqueV2(x=ordered.indices, axis=[0])
         values = tf.cast(tf.math.segment_sum(ordered.values, entries), tf.float32)
@@ -246,6 +247,7 @@ def _items(field: tf.Tensor | tf.RaggedTensor, shape: Shape, name: str) -> tf.Ra
 def _arrange(
     rows: tf.RaggedTensor, shape: Shape, absent: Any, max_length: int | None, name: str
 ) -> tf.Tensor:
+    """Each row's flat values as a dense `[rows, *shape]`. An empty row gets `absent`."""
     if cells.is_ragged(shape):
         return pad(_items(rows, shape, name), max_length)
     size = math.prod(cells.fixed_axes(shape))

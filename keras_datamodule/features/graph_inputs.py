@@ -22,6 +22,7 @@ from keras_datamodule.features.tokenizer import Tokenizer
 SAMPLE_ROWS = 8
 UNSEEN = "a value that train lacks"
 
+# Text in several writing systems, on which TensorFlow's tokenizing could differ from ours.
 _SCRIPTS = ("Don't: ÉTÉ, İz & ΟΔΟΣ?", "नमस्ते 世界\u3000مرحبا 👍🏽")
 
 
@@ -58,7 +59,7 @@ def inputs_of(encoders: Mapping[str, Encoder]) -> dict[str, GraphInput]:
 
 
 def generator_for(name: str) -> np.random.Generator:
-    """Each column has made-up values of its own, and the same ones in every export."""
+    """A generator seeded by a column's name, so that every export makes up the same rows."""
     return np.random.default_rng(zlib.crc32(name.encode()))
 
 

@@ -20,7 +20,7 @@ def decoded(
             f"An output of shape {output.shape} can't be exported, as its rows have no fixed size. "
             "Serve the model with kdm.Predictor."
         )
-    # The NumPy functions refuse an output that doesn't fit, and say which columns there are.
+    # Decoding a row of zeros in NumPy checks the output's shape, and tells which columns it gives.
     like = np.zeros((1, *output.shape[1:]), np.float32)
     is_classifier = "probability" in decode_output(label, like)
     named = list(class_probabilities(label, like)) if every_class else []

@@ -88,17 +88,17 @@ def infer_specs(
     such as times or the bytes of an image, gets no spec.
     """
 
-    def summarize() -> dict[str, _Column]:
-        columns: dict[str, _Column] = {}
+    def summarize() -> dict[str, _ColumnSummary]:
+        columns: dict[str, _ColumnSummary] = {}
         for chunk in chunks:
             for name in names:
                 values = chunk.frame[name]
-                columns.setdefault(name, _Column(values.dtype)).add(values)
+                columns.setdefault(name, _ColumnSummary(values.dtype)).add(values)
             if all(column.is_settled for column in columns.values()):
                 break
         return columns
 
-    def merge(pieces: Iterable[dict[str, _Column]]) -> dict[str, Spec]:
+    def merge(pieces: Iterable[dict[str, _ColumnSummary]]) -> dict[str, Spec]:
         found = list(filter(None, pieces))
         columns = {name: pooling.merged(own[name] for own in found) for name in names if found}
         specs = {name: column.spec(scale, floats) for name, column in columns.items()}
@@ -107,15 +107,23 @@ def infer_specs(
     return pooling.pooled(summarize, merge)
 
 
-class _Column:
-    """What one column's values show that its type doesn't."""
+class _ColumnSummary:
+    """The facts about a column's values that decide its spec, beside its type.
+
+    Attributes:
+        has_gaps: Whether an integer is missing.
+        is_large: Whether an integer is too large for float32 to hold exactly.
+        is_binary: Whether some bytes are not UTF-8.
+        lengths: For each axis of a list column, how often each length occurs.
+        is_settled: Whether the type alone decides, so that no more rows need be read.
+    """
 
     def __init__(self, dtype: pl.DataType) -> None:
         self.dtype, self.leaf = dtype, cells.leaf_of(dtype)
         self.has_gaps = self.is_large = self.is_binary = False
-        self.lengths: dict[int, Counter[int]] = defaultdict(Counter)  # For each axis.
+        self.lengths: dict[int, Counter[int]] = defaultdict(Counter)
         is_plain = self.leaf.is_float() or self.leaf == pl.String
-        self.is_settled = is_plain and not cells.is_ragged(cells.shape_of(dtype))  # By its type.
+        self.is_settled = is_plain and not cells.is_ragged(cells.shape_of(dtype))
 
     def add(self, column: pl.Series) -> None:
         if self.leaf.is_integer():
@@ -132,7 +140,7 @@ class _Column:
             self.lengths[axis].update(dict(lengths.fill_null(0).value_counts().rows()))
             column, axis = column.explode(empty_as_null=False, keep_nulls=False), axis + 1
 
-    def merge(self, other: "_Column") -> None:
+    def merge(self, other: "_ColumnSummary") -> None:
         if self.leaf == pl.Null or (self.leaf.is_integer() and other.leaf.is_float()):
             self.dtype, self.leaf = other.dtype, other.leaf
         self.has_gaps |= other.has_gaps

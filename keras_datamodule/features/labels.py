@@ -1,4 +1,4 @@
-"""Labels and weights. Unlike a feature's, their missing values are errors."""
+"""Specs for labels and weights. A missing value is an error here, and is not filled in."""
 
 import copy
 import dataclasses
@@ -107,7 +107,8 @@ class TargetEncoder(NumericEncoder):
 def cover_classes(labels: FeatureSet, rows: Pass, ledger: Ledger) -> list[dict[str, Any]]:
     """Returns the labels' state with room in `num_classes` for labels that train lacks.
 
-    Those are counted. They are no fault, since whole numbers may as well be counts to regress on.
+    If train has 0 to 2 and these rows have a 4, `num_classes` goes from 3 to 5. Such labels are
+    counted but not refused, since whole numbers may also be the target of a regression.
     """
     encoders = {name: copy.copy(encoder) for name, encoder in labels.encoders.items()}
     for name, encoder in encoders.items():
@@ -129,12 +130,16 @@ def cover_classes(labels: FeatureSet, rows: Pass, ledger: Ledger) -> list[dict[s
 
 
 def _count_stray_negatives(name: str, chunks: Iterable[Chunk], ledger: Ledger) -> None:
-    """Finds the -1 that marks an unlabelled row among 0, 1, 2. An even -1, 0, 1 is a scale."""
+    """Counts a negative label that probably means "unlabelled", such as -1 among 0, 1 and 2.
+
+    It must be the only negative value, and all others must be possible class ids. -1 beside one
+    other value is a binary label. Beside two, as in -1, 0, 1, it is counted only if it is rare.
+    """
 
     def judge(pieces: list[Counter[float] | None]) -> list[dict[str, int]]:
         seen = sum(filter(None, pieces), Counter[float]())
         lowest = min(seen, default=0)
-        is_rare = 2 * len(seen) * seen[lowest] < seen.total()
+        is_rare = 2 * len(seen) * seen[lowest] < seen.total()  # Under half of an even share.
         is_alone = None not in pieces and sum(label < 0 for label in seen) == 1
         if not (is_alone and len(seen) > 2 and (is_rare or len(seen) > 3)):
             return [{} for _ in pieces]
@@ -146,7 +151,7 @@ def _count_stray_negatives(name: str, chunks: Iterable[Chunk], ledger: Ledger) -
 
 
 def _whole_labels(name: str, chunks: Iterable[Chunk]) -> Counter[float] | None:
-    """How often each label occurs. None as soon as they can't be class ids and one mark."""
+    """How often each label occurs. None unless all are class ids, bar one negative value."""
     seen: Counter[float] = Counter()
     for chunk in chunks:
         values = Cells.of(chunk.frame[name]).values.cast(pl.Float64, strict=False).drop_nulls()

@@ -76,7 +76,7 @@ class Numeric(Spec):
             bad = (numbers.is_null() & column.values.is_not_null()).to_numpy()
             problem = "is not a number. Fix it, or make the feature a kdm.Categorical()."
         else:
-            bad = _beyond(numbers, self.dtype)
+            bad = _out_of_range(numbers, self.dtype)
             are_whole = numbers.dtype.is_integer() and not self.is_float and self.dtype != "int64"
             wider = "int64" if are_whole else "float64" if self.is_float else "float32"
             problem = (
@@ -86,6 +86,7 @@ class Numeric(Spec):
             if bad.any() and np.isinf(numbers[int(bad.argmax())]):  # No wider type would help.
                 problem = f"doesn't fit {self.dtype}: it is infinite. Make it a finite number."
         kept = cells.reject_values(name, column, bad, problem, chunk, ledger)
+        # If rows were skipped for one kind of fault, those that are left may have the other.
         return chunk if kept is chunk else Numeric.screen(self, name, kept, ledger)
 
     def tally(self, name: str) -> Tally:
@@ -101,7 +102,7 @@ class Numeric(Spec):
         if (
             values.dtype.kind not in "biuf"
             or values.size not in (1, self.size)
-            or _beyond(_as_numbers(pl.Series(values.ravel())), self.dtype).any()
+            or _out_of_range(_as_numbers(pl.Series(values.ravel())), self.dtype).any()
             or (not self.is_float and np.isnan(values).any())
         ):
             what = f'"mean", or {self.dtype} numbers: one, or one for each place of the shape'
@@ -154,11 +155,13 @@ class NumericEncoder(Encoder):
         """The encoded rows, and which of the source's values were missing."""
         spec = self.spec
         column = Cells.of(chunk.frame[self.name])
-        values, missing = (a.reshape(-1, spec.size) for a in _unmask(_as_numbers(column.values)))
+        values, missing = _values_and_missing(_as_numbers(column.values))
+        values, missing = values.reshape(-1, spec.size), missing.reshape(-1, spec.size)
         if missing.any():
             values = np.where(missing, self.fill, values)
-        absent = self._finish(self.fill[None], Ledger()).reshape(cells.fixed_axes(spec.shape))
-        return column.arrange(self._finish(values, ledger), spec.shape, absent), missing
+        filled_row = self._scale_and_cast(self.fill[None], Ledger())
+        absent = filled_row.reshape(cells.fixed_axes(spec.shape))
+        return column.arrange(self._scale_and_cast(values, ledger), spec.shape, absent), missing
 
     def invert(self, values: np.ndarray) -> np.ndarray:
         """Returns a batch's values to the source's units."""
@@ -174,25 +177,25 @@ class NumericEncoder(Encoder):
         scale = f", {self.spec.scale} scaling" if self.spec.scale else ""
         return f"{self.spec.dtype}{shape}, mean {self.mean.mean():.4g}{scale}"
 
-    def _finish(self, values: np.ndarray, ledger: Ledger) -> np.ndarray:
+    def _scale_and_cast(self, values: np.ndarray, ledger: Ledger) -> np.ndarray:
         if self.scaler:
             values = self.scaler.apply(precision.narrow(values, np.float64, self.name, ledger))
         return precision.narrow(values, self.spec.dtype, self.name, ledger)
 
 
 class NumberTally(Tally):
-    """The statistics of each place of one feature."""
+    """The statistics of one feature: of the number, or of each element of the vector."""
 
     def __init__(self, name: str, spec: Numeric) -> None:
         self.name, self.statistics = name, Statistics(spec.size, spec.scale)
 
-    def place(self, chunks: Callable[[], Iterable[Chunk]]) -> None:
-        if self.statistics.method == "robust":
+    def start(self, chunks: Callable[[], Iterable[Chunk]]) -> None:
+        if self.statistics.method == "robust":  # It samples rows by their number in the source.
             rows = pooling.before(lambda: sum(len(self.matrix(chunk)) for chunk in chunks()))
             self.statistics.skip(rows)
 
     def matrix(self, chunk: Chunk) -> np.ndarray:
-        """The chunk's values, with a column for each of the statistics'."""
+        """The chunk's values as `[rows, columns]`, for `Statistics.add`."""
         numbers = _as_numbers(Cells.of(chunk.frame[self.name]).values)
         return numbers.to_numpy().reshape(-1, len(self.statistics.mean))
 
@@ -208,7 +211,7 @@ class NumberTally(Tally):
 
 
 class ScalarTally(NumberTally):
-    """The statistics of scalar features that share a `scale`, together, as a wide table needs."""
+    """The statistics of many scalar features with one `scale`, which is faster than one each."""
 
     def __init__(self, names: list[str], scale: str | None) -> None:
         self.names, self.statistics = names, Statistics(len(names), scale)
@@ -228,7 +231,7 @@ class ScalarTally(NumberTally):
 def rows_missing(column: pl.Series) -> np.ndarray:
     """Which rows of a numeric column are null, or hold a null or a NaN."""
     flat = Cells.of(column)
-    return (flat.lengths == 0) | flat.rows_with(_unmask(_as_numbers(flat.values))[1])
+    return (flat.lengths == 0) | flat.rows_with(_values_and_missing(_as_numbers(flat.values))[1])
 
 
 def _dtype_name(dtype: Any) -> Any:
@@ -245,7 +248,7 @@ def _scalars(column: pl.Series) -> pl.Series:
 
 
 def _as_numbers(values: pl.Series) -> pl.Series:
-    """Integers or floats. What is neither becomes null."""
+    """Converts to integers or floats. A value that is not a number becomes null."""
     if values.dtype.is_float() or values.dtype in (pl.Int64, pl.UInt64):
         return values
     if values.dtype.is_integer() or values.dtype == pl.Boolean:
@@ -257,7 +260,7 @@ def _as_numbers(values: pl.Series) -> pl.Series:
     return pl.Series(values.name, dtype=pl.Float64).extend_constant(None, len(values))
 
 
-def _unmask(numbers: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+def _values_and_missing(numbers: pl.Series) -> tuple[np.ndarray, np.ndarray]:
     """The values, and which are missing. It avoids Polars calls, which add up in a wide table."""
     values = numbers.to_numpy()  # Floats with NaN, if there is a null.
     missing = np.isnan(values)
@@ -266,10 +269,10 @@ def _unmask(numbers: pl.Series) -> tuple[np.ndarray, np.ndarray]:
     return values, missing
 
 
-def _beyond(numbers: pl.Series, dtype: str) -> np.ndarray:
-    """Which values `dtype` can't hold. Missing ones pass."""
+def _out_of_range(numbers: pl.Series, dtype: str) -> np.ndarray:
+    """Which values `dtype` can't hold, such as 300 or 3.5 for uint8. Missing ones pass."""
     with np.errstate(over="ignore", invalid="ignore"):
         if dtype.startswith("float"):
             return np.isinf(numbers.to_numpy().astype(dtype, copy=False))
-        values, missing = _unmask(numbers)
+        values, missing = _values_and_missing(numbers)
         return (values.astype(dtype, copy=False) != values) & ~missing

@@ -36,26 +36,25 @@ class Scaler:
         """Scales `[rows, ..., columns]`. A scaler by group needs each row's group, `[rows]`."""
         values = np.asarray(values, np.float64)
         if self.method == "log1p":
-            return np.sign(values) * np.log1p(np.abs(values))
-        center, spread = self._of(groups, values.ndim)
+            return _signed(np.log1p, values)
+        center, spread = self._for_rows(groups, values.ndim)
         scaled = values - center
         scaled /= spread
-        return self._logs(np.log1p, scaled)
+        return self._on_log_columns(np.log1p, scaled)
 
     def invert(self, values: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
         """Undoes `apply`."""
         values = np.asarray(values, np.float64)
         if self.method == "log1p":
-            return np.sign(values) * np.expm1(np.abs(values))
-        center, spread = self._of(groups, values.ndim)
-        return self._logs(np.expm1, values * spread + center)
+            return _signed(np.expm1, values)
+        center, spread = self._for_rows(groups, values.ndim)
+        return self._on_log_columns(np.expm1, values * spread + center)
 
-    def _logs(self, function: np.ufunc, values: np.ndarray) -> np.ndarray:
-        """Applies the function, in place, to those columns that have "log1p" to themselves."""
+    def _on_log_columns(self, function: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """With a method for each column, changes in place those whose method is "log1p"."""
         if not isinstance(self.method, str):
             columns = [index for index, method in enumerate(self.method) if method == "log1p"]
-            own = values[..., columns]
-            values[..., columns] = np.sign(own) * function(np.abs(own))
+            values[..., columns] = _signed(function, values[..., columns])
         return values
 
     def select(self, columns: Any) -> "Scaler":
@@ -77,13 +76,18 @@ class Scaler:
         method = state["method"]
         return cls(method if isinstance(method, str) else tuple(method), center, spread)
 
-    def _of(self, groups: np.ndarray | None, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    def _for_rows(self, groups: np.ndarray | None, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        """The center and the spread, shaped to broadcast over values of this rank."""
         if self.center.ndim == 1:
             return self.center, self.spread
         if groups is None:
             raise ValueError("A scaler by group needs the group of each row.")
         shape = (len(groups), *[1] * (rank - 2), self.center.shape[1])
         return self.center[groups].reshape(shape), self.spread[groups].reshape(shape)
+
+
+def _signed(function: np.ufunc, values: np.ndarray) -> np.ndarray:
+    return np.sign(values) * function(np.abs(values))
 
 
 class Statistics:
@@ -130,8 +134,8 @@ class Statistics:
         self._update(count, mean, squares)
 
     def skip(self, rows: int) -> None:
-        """Says that so many rows come before these, so that the sample is that of one pass."""
-        self.sample.skip(rows)
+        """Counts the rows of earlier pieces, so that pieces sample the rows that one pass would."""
+        self.sample.seen += rows
 
     def merge(self, other: "Statistics") -> None:
         """Takes in the statistics of the rows that follow."""
@@ -221,12 +225,17 @@ def _robust(quartiles: np.ndarray) -> Scaler:
 
 
 def _safe(method: str, center: np.ndarray, spread: np.ndarray) -> Scaler:
+    """A scaler that never divides by 0, or by a spread that is only a rounding error."""
     noise = 8 * np.finfo(np.float64).eps * np.abs(center)
     return Scaler(method, np.nan_to_num(center), np.where(spread > noise, spread, 1.0))
 
 
 class _Sample:
-    """A bounded, even sample of rows that doesn't depend on how they were cut into chunks."""
+    """A bounded, even sample of rows that doesn't depend on how they were cut into chunks.
+
+    Each row gets a key in [0, 1) from its number, and is kept while its key is at most `_share`.
+    That is halved whenever the sample outgrows its capacity.
+    """
 
     def __init__(self, columns: int) -> None:
         self._capacity = max(_SAMPLE_ROWS, _SAMPLE_CELLS // max(1, columns))
@@ -237,16 +246,13 @@ class _Sample:
     def add(self, values: np.ndarray) -> None:
         # Multiples of the golden ratio fall evenly on [0, 1), and match no period in the data.
         numbers = np.arange(self.seen, self.seen + len(values))
-        lots = (numbers * 0.6180339887498949 % 1).astype(np.float32)
+        keys = (numbers * 0.6180339887498949 % 1).astype(np.float32)
         self.seen += len(values)
-        self.parts.append(self._thin(lots, values))
+        self.parts.append(self._thin(keys, values))
         self._shrink()
 
-    def skip(self, rows: int) -> None:
-        self.seen += rows
-
     def merge(self, other: "_Sample") -> None:
-        self.seen = other.seen  # It has skipped all the rows before its own.
+        self.seen = other.seen  # Through `Statistics.skip`, that includes our rows.
         self.parts += [self._thin(*part) for part in other.parts]
         self._shrink()
 
@@ -258,6 +264,6 @@ class _Sample:
     def rows(self) -> np.ndarray:
         return np.concatenate([values for _, values in self.parts])
 
-    def _thin(self, lots: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        keep = lots <= self._share
-        return lots[keep], values[keep]
+    def _thin(self, keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        keep = keys <= self._share
+        return keys[keep], values[keep]

@@ -124,6 +124,7 @@ class SparseEncoder(Encoder):
         rows = np.repeat(np.arange(len(chunk)), column.lengths)
         order = np.lexsort((indices, rows))
         indices, values = indices[order], np.nan_to_num(values[order])
+        # A row's repeats of one index are now adjacent. They are added up from the first of each.
         firsts = np.flatnonzero(np.diff(indices, prepend=-1) | np.diff(rows, prepend=-1))
         lengths = np.bincount(rows[firsts], minlength=len(chunk))
         sums = precision.narrow_finite(
@@ -161,7 +162,7 @@ class SparseEncoder(Encoder):
 
 
 def pad_entries(array: SparseArray) -> SparseArray:
-    """Lists some of the zeros too, so that batches have few numbers of entries: 20 become 32.
+    """Adds explicit zeros, to round the number of entries up as `padded_width` does: 20 -> 32.
 
     JAX compiles a step for each number of entries. The dense array and the order stay the same.
     """
@@ -169,8 +170,9 @@ def pad_entries(array: SparseArray) -> SparseArray:
     wanted = min(int(padded_width(np.array(count))), math.prod(array.shape))
     if not count or wanted == count:
         return array
-    # The first `wanted` cells have enough free ones. Columns past those share a number, so that
-    # the numbers can't overflow.
+    # The zeros go into the first unused cells, which all lie among the array's first `wanted`.
+    # Cells are numbered row by row. Columns from `wanted` on can't matter, so they all get the
+    # same number, which keeps the numbers of a huge array within int64.
     size = min(size, wanted)
     rows = np.ravel_multi_index(tuple(array.indices[:, :-1].T), outer)
     taken = rows * (size + 1) + np.minimum(array.indices[:, -1], size)

@@ -19,7 +19,7 @@ from keras_datamodule.readers.chunk import Chunk
 
 Columns = Mapping[str, np.ndarray | Ragged]
 
-EXACT_WIDTHS = 16
+EXACT_WIDTHS = 16  # Up to this width, lists are padded to the longest and no further.
 
 
 class Encoder(abc.ABC):
@@ -71,7 +71,10 @@ class Encoder(abc.ABC):
 
 
 class Tally(abc.ABC):
-    """A summary of the training rows of some features. Those of a source's pieces merge."""
+    """Running statistics of some features over the training rows, such as counts or means.
+
+    When a source is prepared in pieces, each piece fills its own tally, and they are then merged.
+    """
 
     @abc.abstractmethod
     def add(self, chunk: Chunk) -> None:
@@ -79,14 +82,14 @@ class Tally(abc.ABC):
 
     @abc.abstractmethod
     def merge(self, other: Any) -> None:
-        """Takes in the same features' tally of the rows that follow."""
+        """Adds the tally of the next piece of the source."""
 
     @abc.abstractmethod
     def states(self) -> dict[str, dict[str, Any]]:
         """What was learnt about each feature, for its spec's `restore`."""
 
-    def place(self, chunks: Callable[[], Iterable[Chunk]]) -> None:  # noqa: B027
-        """Runs before `add`, for a tally that must know where in the source its rows lie."""
+    def start(self, chunks: Callable[[], Iterable[Chunk]]) -> None:  # noqa: B027
+        """Runs before `add`, for a tally that must know how many rows the earlier pieces have."""
 
 
 def run_tallies(
@@ -108,7 +111,7 @@ def run_tallies(
         return {name: state for total in totals for name, state in total.states().items()}
 
     for tally in tallies:
-        tally.place(chunks)
+        tally.start(chunks)
     return pooling.pooled(summarize, merge) if tallies else {}
 
 
@@ -150,6 +153,9 @@ class Spec(abc.ABC):
 
 
 def padded_width(longest: np.ndarray) -> np.ndarray:
-    """The width for a batch's longest row: 5 -> 5, but 20 -> 32, as XLA compiles every width."""
+    """The width to pad to, given the length of a batch's longest row: 5 -> 5, but 20 -> 32.
+
+    XLA compiles the model again for each width, so the larger ones are rounded up to a power of 2.
+    """
     rounded = np.int64(1) << np.frexp(longest - 1)[1]
     return np.where(longest <= EXACT_WIDTHS, np.maximum(longest, 1), rounded)
