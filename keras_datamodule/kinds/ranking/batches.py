@@ -20,11 +20,14 @@ from keras_datamodule.kinds.ranking.layout import MASK, ListLayout
 from keras_datamodule.kinds.ranking.lists import members
 from keras_datamodule.ledger import Ledger
 
-# Stored columns with a row for each query, and those with one for each document, like the features.
+# Stored columns with a row for each query.
 LISTS, WEIGHTS, RELEVANT = "lists", "weights", "has a relevant document"
+# Stored columns with a row for each document.
 LABELS, DOCUMENT_WEIGHTS = "labels", "document weights"
 
-LIST_AXIS = MASK  # Other free axes are named after their features, and none can be called this.
+# The name of the free axis of documents. Other free axes are named after their features, and no
+# feature may be called "mask".
+LIST_AXIS = MASK
 _PADDING_LABEL = -1
 
 
@@ -51,7 +54,7 @@ class ListOptions:
         return {"train": self.list_size, "predict": None}.get(split, self.eval_list_size)
 
     def buckets(self, lengths: np.ndarray, split: str) -> Buckets | None:
-        """Eval and test keep their order, so their batches only take a bucket's width."""
+        """Train is grouped by length. Eval and test keep their order, and are only padded."""
         if split == "predict" or (self.bucket_width is None and self.bucket_boundaries is None):
             return None
         return Buckets.by_length(
@@ -64,7 +67,7 @@ class ListOptions:
 
 @dataclass(frozen=True)
 class ListStore:
-    """What was learnt from train, at work: it encodes documents and gathers lists."""
+    """The state of `RankingKind`. It encodes documents into the store, and gathers lists."""
 
     layout: ListLayout
     features: FeatureSet
@@ -73,7 +76,7 @@ class ListStore:
     def write(self, documents: Documents, part: PartWriter, ledger: Ledger) -> None:
         """Stores the documents in input order, and the lists that point at them."""
         lists, weight = documents.lists, self.layout.weight
-        first = pooling.before(lambda: len(lists.values))  # Where a piece's documents will lie.
+        first = pooling.before(lambda: len(lists.values))  # The documents of earlier pieces.
         part.append({LISTS: Ragged(lists.values + first, lists.offsets)})
         relevant = []
         for chunk in documents.chunks:

@@ -17,7 +17,7 @@ from keras_datamodule.kind import Job
 from keras_datamodule.kind.rows import holding_out
 from keras_datamodule.kinds.ranking import lists, matrix
 from keras_datamodule.kinds.ranking.formats import DocumentRows
-from keras_datamodule.kinds.ranking.layout import ID_NAMES, ListLayout, first_of
+from keras_datamodule.kinds.ranking.layout import ListLayout, first_of
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.spool import Spool
@@ -50,7 +50,7 @@ class Documents:
     @property
     def id(self) -> str | None:
         """The column of document ids, if there is one."""
-        return first_of([self.layout.id] if self.layout.id else ID_NAMES, self.chunks.schema)
+        return first_of(self.layout.id_names, self.chunks.schema)
 
     def sources(self) -> np.ndarray:
         """For each list, which of a mixture's sources it came from."""
@@ -71,7 +71,7 @@ class Documents:
         return self.chunks.select(columns, keep)
 
 
-def gather_lists(rows: DocumentRows, job: Job) -> Documents:
+def group_documents(rows: DocumentRows, job: Job) -> Documents:
     """Rejects the bad rows and groups the rest."""
     layout, reading, ledger = rows.layout, job.reading, job.reading.ledger
     labelled = job.split != "predict"
@@ -125,7 +125,8 @@ def _screen(chunk: Chunk, rows: DocumentRows, labelled: bool, ledger: Ledger) ->
         chunk = Weight().screen(name, chunk, ledger)
     specs = layout.specs
     is_float32 = all(getattr(spec, "dtype", "float32") == "float32" for spec in specs.values())
-    if not (layout.format == "libsvm" and rows.untyped and is_float32):  # Its reader checks those.
+    # The LibSVM reader has already checked that its values fit float32.
+    if not (layout.format == "libsvm" and rows.untyped and is_float32):
         chunk = feature_set.screen(specs, chunk, ledger)
     for name in (name for name, spec in specs.items() if isinstance(spec, Text)):
         ledger.count(f"documents with no {quote(name)}", chunk.frame[name].null_count())
@@ -137,7 +138,7 @@ def _screen(chunk: Chunk, rows: DocumentRows, labelled: bool, ledger: Ledger) ->
 
 
 def _group(chunks: Spool, key: str) -> Ragged:
-    """The sources of a mixture may use the same ids for different queries."""
+    """Groups by key and by source, since a mixture's sources may use one id for two queries."""
     return lists.group(
         pl.DataFrame([chunk.frame[key].alias("key"), chunk.places["source"]])
         for chunk in chunks.select([key])
@@ -149,7 +150,9 @@ def _agree_with_query(
 ) -> np.ndarray:
     """Which documents have, in each of `columns`, the value that their list's first has."""
     keep = np.ones(chunks.rows, bool)
-    firsts = lists.per_document(grouped, grouped.values[grouped.offsets[:-1]]) if columns else None
+    if not columns:
+        return keep
+    firsts = lists.per_document(grouped, grouped.values[grouped.offsets[:-1]])
     for name in columns:
         hashes = np.concatenate([c.frame[name].hash().to_numpy() for c in chunks.select([name])])
         if (differs := keep & (hashes != hashes[firsts])).any():

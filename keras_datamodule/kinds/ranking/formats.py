@@ -18,13 +18,11 @@ from keras_datamodule.kind import Job
 from keras_datamodule.kind.memory_job import MemoryJob
 from keras_datamodule.kinds.ranking import matrix
 from keras_datamodule.kinds.ranking.layout import (
-    ID_NAMES,
     LABEL_NAMES,
     RECORD_FORMATS,
     ListLayout,
     first_of,
     length_of,
-    query_names,
 )
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers import libsvm
@@ -35,7 +33,6 @@ from keras_datamodule.readers.files.checksums import is_tfrecord
 from keras_datamodule.readers.files.sources import Source
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
-from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.tfrecord.detext import DeTextParser
 from keras_datamodule.readers.tfrecord.examples import ExampleTable, Field, examples_from
 from keras_datamodule.readers.tfrecord.framing import read_records
@@ -59,13 +56,14 @@ _PARSERS: dict[str, Callable[..., Any]] = {
 
 @dataclasses.dataclass(frozen=True)
 class DocumentRows:
-    """A source, read.
+    """A source as it was read, before its rows are checked and grouped.
 
     Attributes:
         layout: The one that was passed in, or what this source settled it as.
         key: The column whose equal values make a list.
-        query: The column of query ids, if there is one. Records have lists without.
-        untyped: Whether the source is text, in which an id that looks like a number may be one.
+        query: The column of query ids. A record is a list by itself, so it needn't have one.
+        untyped: Whether the source is a text file, whose ids were read as strings. `kdm.predict`
+            returns them as integers if they all look like integers.
     """
 
     chunks: Iterable[Chunk]
@@ -95,9 +93,8 @@ def read(job: Job, layout: ListLayout, format: str | None) -> DocumentRows:
                 raise DataError(f"{weights}: this holds weights for {path}. {libsvm.NO_WEIGHTS}")
         return _read_libsvm(sources, reading, layout)
     if format == "table":
-        untyped = bool(id_types(["query"], sources))
-        return _read_rows(job.read_table, layout, labelled, untyped)
-    return _read_lists(sources, reading, layout, labelled, format)
+        return _read_table(job, layout, labelled)
+    return _read_records(job, layout, labelled, format)
 
 
 def detect(sources: Sequence[Source], reading: Reading, trained_on: str | None = None) -> str:
@@ -114,7 +111,7 @@ def _detect(source: Source, reading: Reading, trained_on: str | None) -> str:
         if not (head := read_head(path)):
             continue
         if is_tfrecord(head):
-            # The reader proper meets the same faults, and they must count once.
+            # A ledger of its own, since reading the file will meet and count the same faults.
             quiet = dataclasses.replace(reading, ledger=Ledger(reading.ledger.skip_faults))
             return detect_format(next(read_records([path], quiet)))
         is_libsvm = (
@@ -127,7 +124,7 @@ def _detect(source: Source, reading: Reading, trained_on: str | None) -> str:
 
 
 def _read_libsvm(sources: Sequence[Source], reading: Reading, layout: ListLayout) -> DocumentRows:
-    """The labels, the ids and one feature: a matrix, or sparse."""
+    """Reads the labels, the ids and a single feature, which is a dense vector or a sparse one."""
     numeric = [spec for spec in layout.specs.values() if isinstance(spec, Numeric)]
     exact = bool(layout.scale) or any(spec.scale or spec.dtype != "float32" for spec in numeric)
     chunks: Iterable[Chunk] = (
@@ -162,9 +159,9 @@ def _read_libsvm(sources: Sequence[Source], reading: Reading, layout: ListLayout
     return DocumentRows(rows, layout, "query", "query", untyped=True)
 
 
-def _read_rows(
-    read: Callable[..., Table], layout: ListLayout, labelled: bool, untyped: bool
-) -> DocumentRows:
+def _read_table(job: Job, layout: ListLayout, labelled: bool) -> DocumentRows:
+    """Reads a table with a row for each document."""
+    untyped = bool(id_types(["query"], job.sources))
     columns, optional = _wanted(layout, labelled, "table")
     types: dict[str, Any] = {}
     for name, spec in layout.specs.items():
@@ -174,14 +171,16 @@ def _read_rows(
             types[name] = "string"
     if layout.format == "table":
         types |= layout.types
-    for name in filter(None, [*_queries(layout, "table"), *_ids(layout), *layout.groups]):
+    for name in filter(None, [*layout.query_names("table"), *layout.id_names, *layout.groups]):
         if name not in layout.specs and name not in layout.time:
             types.pop(name, None)
             types |= {name: "id"} if untyped else {}
-    table = read(columns=columns, optional=optional, others=layout.features is None, types=types)
+    table = job.read_table(
+        columns=columns, optional=optional, others=layout.features is None, types=types
+    )
     if not layout.settled:
         layout = layout.settle(table.chunks, "table", table.types, ())
-    query = first_of(_queries(layout, "table"), table.types)
+    query = first_of(layout.query_names("table"), table.types)
     if query is None:
         raise DataError(
             f"{next(table.chunks.select([])).where(0)}: no column says which query a document "
@@ -190,10 +189,9 @@ def _read_rows(
     return DocumentRows(table.chunks, layout, query, query, untyped)
 
 
-def _read_lists(
-    sources: Sequence[Source], reading: Reading, layout: ListLayout, labelled: bool, format: str
-) -> DocumentRows:
+def _read_records(job: Job, layout: ListLayout, labelled: bool, format: str) -> DocumentRows:
     """Reads TFRecords that hold a list each."""
+    sources, reading = job.sources, job.reading
     columns, optional = _wanted(layout, labelled, format)
     defaulted = [name for name, spec in layout.specs.items() if _has_default(spec)]
     fields = _fields(layout, format)
@@ -221,7 +219,7 @@ def _read_lists(
     if not layout.settled:
         context = pooling.pooled(lambda: sides.context, lambda own: sorted(set().union(*own)))
         layout = layout.settle(chunks, format, types, context)
-    query = first_of(_queries(layout, format), types)
+    query = first_of(layout.query_names(format), types)
     # Plain Examples of one document each are a table, whose rows the query id brings together.
     is_table = query and format == "detext" and chunks.column(LIST).is_unique().all()
     is_table = pooling.pooled(functools.partial(bool, is_table), all)
@@ -238,16 +236,8 @@ def _wanted(layout: ListLayout, labelled: bool, format: str) -> tuple[list[str],
     if not layout.settled:
         columns += filter(None, [layout.query, layout.id])
         optional += () if layout.labels else LABEL_NAMES
-    optional += [*_queries(layout, format), *_ids(layout)]
+    optional += [*layout.query_names(format), *layout.id_names]
     return list(dict.fromkeys(columns)), [n for n in dict.fromkeys(optional) if n not in columns]
-
-
-def _queries(layout: ListLayout, format: str) -> Sequence[str]:
-    return [layout.query] if layout.query else query_names(format)
-
-
-def _ids(layout: ListLayout) -> Sequence[str]:
-    return [layout.id] if layout.id else ID_NAMES
 
 
 def _fields(layout: ListLayout, format: str) -> dict[str, Field]:
@@ -266,20 +256,19 @@ def _fields(layout: ListLayout, format: str) -> dict[str, Field]:
 
 
 def _sides(layout: ListLayout, fields: dict[str, Field], format: str) -> Sides:
+    """Tells the parser which fields belong to the documents, and which to the query."""
     labels = tuple(layout.labels or LABEL_NAMES)
-    documents, context = (
-        {column for columns in fields_of(specs or {}) for column in columns}
-        for specs in (layout.features, layout.context)
-    )
-    documents |= {*filter(None, [layout.document_weight])}
-    of_query = {*_queries(layout, format), *filter(None, [layout.weight]), *layout.splitters}
+    documents = set[str]().union(*fields_of(layout.features or {}))
+    context = set[str]().union(*fields_of(layout.context or {}))
+    documents.update(filter(None, [layout.document_weight]))
+    of_query = {*layout.query_names(format), *filter(None, [layout.weight]), *layout.splitters}
     context |= of_query - documents
     lengths = {
         name: 0 if length == "ragged" else length for name, (_, length) in fields.items() if length
     }
-    # In other formats a text can be a list of tokens. Here nothing would say where each ends.
+    # DeText joins all the documents' values in one list, so each text must be a single string.
     lengths |= {name: 1 for name, spec in layout.specs.items() if isinstance(spec, Text)}
-    return Sides({*documents, *labels, *_ids(layout)} - context, context, labels, lengths)
+    return Sides({*documents, *labels, *layout.id_names} - context, context, labels, lengths)
 
 
 def _has_default(spec: Any) -> bool:

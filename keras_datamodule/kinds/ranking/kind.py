@@ -18,7 +18,7 @@ from keras_datamodule.kind.rows.holding_out import split_rows
 from keras_datamodule.kind.tasks import Task
 from keras_datamodule.kinds.ranking import formats, pieces, predictions, scoring, vocabulary
 from keras_datamodule.kinds.ranking.batches import ListOptions, ListStore
-from keras_datamodule.kinds.ranking.documents import Documents, gather_lists
+from keras_datamodule.kinds.ranking.documents import Documents, group_documents
 from keras_datamodule.kinds.ranking.graph import ranking_graph
 from keras_datamodule.kinds.ranking.layout import ListLayout
 from keras_datamodule.kinds.ranking.reports import RankingReport
@@ -66,7 +66,7 @@ class RankingKind(Kind[Documents, ListStore]):
     def load(self, job: Job, state: ListStore | None) -> Documents:
         format = "table" if job.reads_by_hook else self.format
         rows = formats.read(job, state.layout if state else self.given, format)
-        documents = gather_lists(rows, job)
+        documents = group_documents(rows, job)
         pieces.refuse_divided_queries(documents, job)
         job.count_units(documents.sources())
         return documents
@@ -112,7 +112,8 @@ class RankingKind(Kind[Documents, ListStore]):
         return ranking_graph(model, state, max(widths, default=None))
 
     def held_out(self, part: Part, state: ListStore, split: str, examples: Examples) -> Examples:
-        return state.examples(part, "predict", examples.ids, self.lists)  # These lists are whole.
+        # Gathered as for "predict", no list is cut, so every document gets a score.
+        return state.examples(part, "predict", examples.ids, self.lists)
 
     def tasks(self, frame: pl.DataFrame, request: Request, state: ListStore) -> list[Task]:
         return predictions.tasks_of(frame, predictions.chosen_documents(request).queries)

@@ -1,4 +1,8 @@
-"""Which column plays which role: as the user gave it, and then as train settles it."""
+"""Which column plays which role.
+
+The constructor's arguments make a layout with gaps. Reading train settles it: it finds the columns
+that weren't named and infers the specs. The settled layout is saved, and later sources follow it.
+"""
 
 import dataclasses
 import math
@@ -45,10 +49,11 @@ class ListLayout:
         groups: The columns whose equal values keep queries in one split.
         time: The column of `split_by_time`, if there is one.
         features: The document features, by the source's names. None means all other columns.
-        stacked: Whether they go side by side into one matrix.
+        stacked: Whether the document features go side by side into one matrix, `x["features"]`.
         types: The reader's column types, by which later sources are read.
         first_index: The LibSVM index of column 0.
-        open_width: Whether the LibSVM width was learnt, so that later files may well exceed it.
+        open_width: Whether the LibSVM width was learnt rather than given. If so, a larger index in
+            a later file is dropped and counted. If not, it is an error.
     """
 
     format: str | None = None
@@ -91,6 +96,17 @@ class ListLayout:
         """The columns that decide which queries are held out. Only train needs them."""
         return [*self.groups, *self.time]
 
+    @property
+    def id_names(self) -> Sequence[str]:
+        """The names to look for the document id under."""
+        return [self.id] if self.id else ID_NAMES
+
+    def query_names(self, format: str) -> Sequence[str]:
+        """The names to look for the query id under. In records, "query" is the query's text."""
+        if self.query:
+            return [self.query]
+        return QUERY_NAMES if format == "table" else QUERY_NAMES[:-1]
+
     def query_columns(self, labelled: bool) -> list[str]:
         """The columns that hold one value for a whole query."""
         weights = [self.weight] if labelled and self.weight else []
@@ -118,7 +134,7 @@ class ListLayout:
 
     def settle(self, chunks: Spool, format: str, types: Specs, context: Sequence[str]) -> Self:
         """Fills in whatever is open. `context` are the columns that the format gives the query."""
-        query = self.query or first_of(query_names(format), types)
+        query = self.query or first_of(self.query_names(format), types)
         id = self.id or first_of(ID_NAMES, types)
         labels = self.labels or tuple(filter(None, [first_of(LABEL_NAMES, types)]))
         taken = {query, id, *self.weights, *self.splitters, *labels, *self.specs}
@@ -172,19 +188,19 @@ class ListLayout:
     def _complete(self, wanted: Specs, chunks: Spool, of_records: bool) -> dict[str, Spec]:
         """Infers the specs that are None, and binds them all to the columns."""
         names = [name for name, spec in wanted.items() if spec is None]
-        # Any method will do here: it only makes floats of integers.
+        # Passing any `scale` makes integer columns floats. The real one is set in `_scaled`.
         inferred = infer_specs(names, chunks.select(names), self.scale and "standard")
         specs = {}
         for name, given in wanted.items():
             if not (spec := given or inferred.get(name)):
-                if name not in self.specs:  # Times, say, which nobody asked for.
+                if name not in self.specs:  # Such as a column of dates that the user didn't name.
                     continue
                 problem = "holds neither numbers nor text. Give it a spec, such as kdm.Raw()."
                 raise next(chunks.select([])).error(0, name, problem)
             if isinstance(spec, Numeric) and not given:  # In records, as in LibSVM, absent is 0.
                 spec = dataclasses.replace(spec, scale=None, default=0 if of_records else None)
             if isinstance(spec, Categorical) and of_records and not length_of(given):
-                # Train was free to lack it here and there, and so are later files.
+                # Train's records were allowed to lack it. A default allows later files the same.
                 spec = dataclasses.replace(spec, default=spec.default or "")
             specs[name] = _bind(name, spec, chunks.schema)
         return specs
@@ -209,11 +225,6 @@ class ListLayout:
                 )
 
 
-def query_names(format: str) -> Sequence[str]:
-    """The usual names of the query id. In records, "query" is the query's text."""
-    return QUERY_NAMES if format == "table" else QUERY_NAMES[:-1]
-
-
 def first_of(names: Sequence[str], found: Mapping[str, Any]) -> str | None:
     """The first of `names` that was found."""
     return next((name for name in names if name in found), None)
@@ -232,7 +243,11 @@ def length_of(spec: Any) -> Any:
 
 
 def _bind(name: str, spec: Spec, schema: Mapping[str, Any]) -> Spec:
-    """Of DeText's three sparse fields, the reader leaves the two that describe a document."""
+    """`spec.bind`, which also knows DeText's sparse features.
+
+    Those have `NAME_indices0` (the document), `NAME_indices1` and `NAME_values`. The reader has
+    used the first to divide the entries among the documents, so the second holds the indices.
+    """
     if isinstance(spec, Sparse) and not spec.indices and f"{name}_indices1" in schema:
         values = f"{name}_values"
         return dataclasses.replace(

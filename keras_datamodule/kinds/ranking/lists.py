@@ -13,8 +13,8 @@ from keras_datamodule.engine.plan.randomness import random_bits
 
 
 def group(keys: Iterable[pl.DataFrame]) -> Ragged:
-    """Makes a list of the documents with equal keys. Lists come in order of first appearance."""
-    # Runs of equal keys are all that is held, and most sources have one run for each query.
+    """Lists the positions of equal keys, in order of first appearance: b, a, b -> [[0, 2], [1]]."""
+    # Run-length encoding saves memory, since most sources keep a query's documents together.
     runs = pl.concat(frame.to_struct().rle().struct.unnest() for frame in keys)
     firsts = runs.with_row_index().select(pl.col("index").min().over("value")).to_series()
     _, lists = np.unique(firsts.to_numpy(), return_inverse=True)
@@ -25,14 +25,14 @@ def group(keys: Iterable[pl.DataFrame]) -> Ragged:
 
 
 def per_document(lists: Ragged, values: np.ndarray) -> np.ndarray:
-    """Gives each document, in input order, its list's value."""
+    """Gives each document its list's value: [[0, 2], [1]] and [7, 9] -> [7, 9, 7]."""
     spread = np.empty(len(lists.values), values.dtype)
     spread[lists.values] = np.repeat(values, lists.lengths)
     return spread
 
 
 def first_documents(lists: Ragged) -> np.ndarray:
-    """A bool for each document: whether it starts its list. Those that do are in list order."""
+    """Marks each list's first document: [[0, 2], [1]] -> [True, True, False]."""
     firsts = np.zeros(len(lists.values), bool)
     firsts[lists.values[lists.offsets[:-1]]] = True
     return firsts

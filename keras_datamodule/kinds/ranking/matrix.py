@@ -30,7 +30,7 @@ _USE_SPARSE = 'features={"features": kdm.Sparse(size)}'
 
 
 class IndexRange:
-    """Watches the LibSVM indices of train go by, and settles the first index and the width."""
+    """Finds train's lowest and highest LibSVM index, and so the first index and the width."""
 
     def __init__(self, layout: ListLayout, reading: Reading) -> None:
         specs = layout.features or {FEATURES: None}
@@ -46,13 +46,10 @@ class IndexRange:
         """Passes the chunks on, and stops at the first that makes a dense matrix too large."""
         for chunk in chunks:
             indices = chunk.frame["indices"]
-            lows, highs = (
-                end.fill_null(1).to_numpy() for end in (indices.list.first(), indices.list.last())
-            )
-            self._low, self._high = (
-                min(self._low, int(lows.min())),
-                max(self._high, int(highs.max())),
-            )
+            lows = indices.list.first().fill_null(1).to_numpy()
+            highs = indices.list.last().fill_null(1).to_numpy()
+            self._low = min(self._low, int(lows.min()))
+            self._high = max(self._high, int(highs.max()))
             self._rows += len(chunk)
             if self._learns_width:
                 self._check_size(chunk.where(int(highs.argmax())))
@@ -91,8 +88,12 @@ class IndexRange:
 
 
 def from_pairs(chunk: Chunk, layout: ListLayout, ledger: Ledger) -> Iterator[Chunk]:
-    """Counts LibSVM's indices from 0 and, unless the feature is sparse, writes the rows out."""
-    ((name, spec),), first = (layout.features or {}).items(), layout.first_index or 0
+    """Turns LibSVM's `index:value` pairs into the feature: `1:5 3:7` -> [5, 0, 7].
+
+    A sparse feature keeps its pairs, with the indices shifted to start at 0.
+    """
+    [(name, spec)] = (layout.features or {}).items()
+    first = layout.first_index or 0
     below = chunk.frame["indices"].list.first().fill_null(first).to_numpy() < first
     problem = "has the index 0, but indices are taken to start at 1. Pass zero_based=True."
     chunk = chunk.reject(below, None, problem, ledger)
@@ -111,16 +112,16 @@ def from_pairs(chunk: Chunk, layout: ListLayout, ledger: Ledger) -> Iterator[Chu
     step = max(1, _BLOCK_CELLS // spec.size)  # A few pairs can make a very wide row.
     for start in range(0, len(chunk), step):
         frame = chunk.frame.slice(start, step)
-        matrix = pl.Series(name, _write_out(frame, first, spec.size, ledger))
+        matrix = pl.Series(name, _dense(frame, first, spec.size, ledger))
         frame = frame.drop("indices", "values").with_columns(matrix)
         yield Chunk(frame, chunk.places.slice(start, step))
 
 
-def _write_out(frame: pl.DataFrame, first: int, width: int, ledger: Ledger) -> np.ndarray:
+def _dense(frame: pl.DataFrame, first: int, width: int, ledger: Ledger) -> np.ndarray:
     pairs = Cells.of(frame["indices"])
     indices, values = pairs.values.to_numpy(), Cells.of(frame["values"]).values.to_numpy()
     fits = int(indices.max(initial=0)) < width + first
-    if fits and len(values) == frame.height * width:  # Indices ascend, so each is in its place.
+    if fits and len(values) == frame.height * width:  # Every row lists every index, in order.
         return values.reshape(-1, width)
     places = np.repeat(np.arange(frame.height) * width - first, pairs.lengths)
     places += indices.astype(np.int64)

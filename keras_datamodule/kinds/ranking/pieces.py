@@ -1,4 +1,4 @@
-"""What a piece of a ranking source must know of the others. Its queries lie wholly inside it."""
+"""What `prepare(executor=...)` adds when it cuts a ranking source into pieces of whole files."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from keras_datamodule.readers.tfrecord.list_records import LIST
 
 
 def refuse_divided_queries(documents: Documents, job: Job) -> None:
-    """One machine makes one list of a query that several files have. Pieces would make several."""
+    """Refuses a query that lies in two pieces, since each piece would make a list of it."""
     if (pool := pooling.current()) is None:
         return
 
@@ -39,12 +39,16 @@ def refuse_divided_queries(documents: Documents, job: Job) -> None:
 
 
 def renumbered(queries: pl.DataFrame, documents: Documents, job: Job) -> pl.DataFrame:
-    """Queries that the reader has numbered go on from those of the pieces before."""
+    """Continues the query numbers from piece to piece: [0, 1] and [0] become [0, 1] and [2].
+
+    This is for sources with no query ids, whose lists the reader numbers from 0.
+    """
     if (pool := pooling.current()) is None:
         return queries
     is_numbered = _is_numbered(documents, job) and documents.query in (None, documents.key)
     last: Any = queries.to_series().max()
-    series = 0 if documents.key == LIST else pool.source  # LibSVM's start again in each source.
+    # Records are numbered across a mixture's sources. LibSVM starts from 0 in each source.
+    series = 0 if documents.key == LIST else pool.source
 
     def starts(pieces: list[tuple[int, int]]) -> list[int]:
         totals, found = Counter[int](), []
@@ -58,5 +62,6 @@ def renumbered(queries: pl.DataFrame, documents: Documents, job: Job) -> pl.Data
 
 
 def _is_numbered(documents: Documents, job: Job) -> bool:
+    """Whether the reader numbered the lists: records, or LibSVM with the sizes in side files."""
     is_libsvm = documents.layout.format == "libsvm"
     return documents.key == LIST or (is_libsvm and all(map(libsvm.side_file, job.sources[0].files)))

@@ -25,6 +25,9 @@ _QUERY_IDS = "query ids"  # A row for each query. `IDS` has one for each documen
 class ChosenDocuments(NamedTuple):
     """The documents of a request's lists, in input order.
 
+    The lists [[0, 2], [1]] give rows [0, 1, 2], queries [0, 1, 0], places [0, 0, 1] and order
+    [0, 2, 1].
+
     Attributes:
         rows: Each one's position in the source.
         queries: The number of its list.
@@ -87,7 +90,7 @@ def ranked(request: Request, scores: Any, labels: Sequence[str]) -> pl.DataFrame
 
 
 def tasks_of(frame: pl.DataFrame, queries: np.ndarray | None = None) -> list[Task]:
-    """Pairs each score with its label's truth or, if none has its own, with every truth."""
+    """Pairs `NAME_score` with `NAME_truth`. If no names match, every score with every truth."""
 
     def prefixes(column: str) -> list[str]:
         names = [name for name in frame.columns if f"_{name}".endswith(f"_{column}")]

@@ -22,7 +22,7 @@ _MOST_RANKS = 20
 
 
 class RankingReport(Report[ListStore]):
-    """Shows the sizes of lists and their labels, and warns of padding and hopeless queries."""
+    """Shows the sizes of lists and their labels, and warns of padding and of all-zero lists."""
 
     def details(self) -> dict[str, Any]:
         layout = self.state.layout
@@ -53,10 +53,10 @@ class RankingReport(Report[ListStore]):
         found = []
         for split, chosen in self.overview.examples.items():
             ids, part = as_array(chosen.ids), self.overview.parts[split]
-            if RELEVANT in part and (hopeless := int((~part[RELEVANT][ids]).sum())):
+            if RELEVANT in part and (count := int((~part[RELEVANT][ids]).sum())):
                 effect = "Pass drop_irrelevant=True" if split == "train" else "NDCG scores each 0"
                 found.append(
-                    f"{hopeless:,} of the {len(ids):,} {split} queries have no relevant document. "
+                    f"{count:,} of the {len(ids):,} {split} queries have no relevant document. "
                     f"{effect}."
                 )
             width = chosen.sample(1).x[MASK].shape[1]
@@ -69,23 +69,19 @@ class RankingReport(Report[ListStore]):
         return found
 
     def draw(self, figure: Figure) -> None:
-        parts, examples, labels = (
-            self.overview.parts,
-            self.overview.examples,
-            self.state.layout.labels,
-        )
+        parts, examples = self.overview.parts, self.overview.examples
+        labels = self.state.layout.labels
         figure.set_size_inches(10, 3.4)
         panels = np.atleast_1d(figure.subplots(1, 1 + len(labels)))
         lists = {
             split: parts[split][LISTS].take(as_array(examples[split].ids)) for split in examples
         }
-        _shares(panels[0], {split: chosen.lengths for split, chosen in lists.items()})
+        _draw_shares(panels[0], {split: chosen.lengths for split, chosen in lists.items()})
         panels[0].set(title="List sizes", xlabel="documents in a list", ylabel="share of queries")
         panels[0].legend()
         for index, (name, panel) in enumerate(zip(labels, panels[1:], strict=True)):
-            _shares(
-                panel, {s: parts[s][LABELS][chosen.values, index] for s, chosen in lists.items()}
-            )
+            by_split = {s: parts[s][LABELS][chosen.values, index] for s, chosen in lists.items()}
+            _draw_shares(panel, by_split)
             panel.set(title="Labels", xlabel=name, ylabel="share of documents")
 
     def draw_predictions(self, figure: Figure, frame: pl.DataFrame, **options: Any) -> None:
@@ -102,12 +98,9 @@ class RankingReport(Report[ListStore]):
         for (left, right), task in zip(rows, tasks, strict=True):
             rank = task.prediction.removesuffix("score") + "rank"
             ranked = frame.filter(pl.col(rank).is_not_null(), pl.col(task.prediction).is_finite())
-            ranks, scores, truth = (
-                ranked[n].to_numpy() for n in (rank, task.prediction, task.truth)
-            )
-            if len(truth):
-                _labels_by_rank(left, ranks, truth)
-                _scores_by_label(right, scores, truth)
+            if len(truth := ranked[task.truth].to_numpy()):
+                _labels_by_rank(left, ranked[rank].to_numpy(), truth)
+                _scores_by_label(right, ranked[task.prediction].to_numpy(), truth)
             label = printable(task.truth)
             left.set(title="Relevance by rank", xlabel=printable(rank), ylabel=f"mean {label}")
             right.set(title="Scores by label", xlabel=label, ylabel=printable(task.prediction))
@@ -130,7 +123,7 @@ def _scores_by_label(panel: Any, scores: np.ndarray, truth: np.ndarray) -> None:
     panel.set_xticks(range(1, len(grades) + 1), [f"{grade:g}" for grade in grades])
 
 
-def _shares(panel: Any, by_split: Mapping[str, np.ndarray]) -> None:
+def _draw_shares(panel: Any, by_split: Mapping[str, np.ndarray]) -> None:
     """Bars side by side for a few distinct values, and histograms over each other for many."""
     grades = np.unique(np.concatenate(list(by_split.values())))
     if len(grades) <= _MOST_GRADES:

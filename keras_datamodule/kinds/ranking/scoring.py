@@ -39,7 +39,8 @@ def scores_of(model: Any, request: Request, store: ListStore, size: int | None) 
     found, done = [], 0
     for outputs in replace(request, examples=examples).batch_outputs(model):
         leaves = keras.tree.flatten(outputs)
-        own = ids[done : (done := done + len(leaves[0]))]
+        own = ids[done : done + len(leaves[0])]
+        done += len(leaves[0])
         if len(own) == len(leaves[0]):  # Otherwise rows were added, which the request will refuse.
             # An overridden `predict_dataset` gives every batch the longest list's width.
             allowed = int(widths[own].max(initial=0)), longest
@@ -49,12 +50,13 @@ def scores_of(model: Any, request: Request, store: ListStore, size: int | None) 
 
 
 def declared_widths(model: Any, store: ListStore) -> set[int | None]:
-    """The list lengths of a model's inputs; None is any. A subclassed model declares none."""
+    """The list lengths of a model's inputs, with None for any. Empty for a subclassed model."""
     inputs = getattr(model, "input", None)
     if isinstance(inputs, dict):
         listed = [inputs[name] for name in (MASK, *store.features.specs) if name in inputs]
         return {one.shape[1] for one in keras.tree.flatten(listed) if len(one.shape) > 1}
-    # A transform has rearranged `x`, so a fixed axis might be any. An open one is the list's.
+    # A transform has rearranged `x`. An open second axis must be the list's, but a fixed one might
+    # be something else, such as the features.
     return {None} if getattr(inputs, "shape", ())[1:2] == (None,) else set()
 
 
