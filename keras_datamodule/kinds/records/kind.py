@@ -78,7 +78,7 @@ class RecordKind(RowKind[RecordState]):
         taken = {*roles.wanted, *roles.ids, *roles.splitters}
         given = roles.features or dict.fromkeys(name for name in chunks.schema if name not in taken)
         open_names = [name for name, spec in given.items() if spec is None]
-        # That a table file has only 2 and 3 in a column doesn't mean that the next has no 2.5.
+        # A table file's integers become floats, since a later file may have 2.5 in that column.
         floats = "column_types" in rows.form and any(source.files for source in job.sources)
         inferred = infer_specs(open_names, chunks.select(open_names), roles.scale, floats)
         for name, spec in inferred.items():
@@ -128,7 +128,7 @@ class RecordKind(RowKind[RecordState]):
             return state.with_labels(x, part, rows, widths) if labelled else Batch(x)
 
         widest = {name: int(widths.max()) for name, widths in by_row.items()}
-        notes = state.matrix.losses(part, as_array(units)) if state.matrix else {}
+        notes = state.matrix.rounding_counts(part, as_array(units)) if state.matrix else {}
         return Examples(units, gather, widest, row_widths=by_row if labelled else {}, notes=notes)
 
     def graph(self, model: Any, state: RecordState, extras: Extras) -> ServingGraph:

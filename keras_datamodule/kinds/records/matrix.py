@@ -1,7 +1,6 @@
 """All features side by side as one float32 matrix, for a `Sequential` model."""
 
 import functools
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,7 +9,7 @@ import tensorflow as tf
 from keras_datamodule.engine.arrays import Ragged, offsets_of
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.features.categorical import CategoricalEncoder
-from keras_datamodule.features.cells import fixed_axes, is_ragged
+from keras_datamodule.features.cells import is_ragged
 from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.features.numeric import NumericEncoder
 from keras_datamodule.features.sparse import SparseEncoder
@@ -41,7 +40,8 @@ class Matrix:
     def gather(self, columns: Columns, rows: np.ndarray) -> np.ndarray:
         """Returns `[rows, columns]`."""
         blocks = self._features.blocks
-        if list(blocks.values()) == [list(self.spans)] and not self._one_hot:  # Stored as wanted.
+        if list(blocks.values()) == [list(self.spans)] and not self._one_hot:
+            # All features are numbers of one type, so they are already stored as this matrix.
             [block] = blocks
             return np.asarray(columns[block]).take(rows, axis=0).astype(np.float32, copy=False)
         matrix = np.zeros((self._width, len(rows)), np.float32)
@@ -52,8 +52,8 @@ class Matrix:
                 matrix[self.spans[name]] = values.reshape(len(rows), -1).T
         return np.ascontiguousarray(matrix.T)
 
-    def losses(self, columns: Columns, rows: np.ndarray) -> dict[str, int]:
-        """Counts what these rows lose by becoming float32, and refuses what would be infinite."""
+    def rounding_counts(self, columns: Columns, rows: np.ndarray) -> dict[str, int]:
+        """Counts the values that float32 would round, and refuses those that would overflow."""
         ledger = Ledger()
         for name, encoder in self._features.encoders.items():
             if isinstance(encoder, NumericEncoder) and encoder.spec.dtype in _WIDER_THAN_FLOAT32:
@@ -61,23 +61,20 @@ class Matrix:
                 fault = functools.partial(_too_large, name)
                 for start in range(0, len(rows), _BLOCK_ROWS):
                     block = rows[start : start + _BLOCK_ROWS]
-                    values = (
-                        column.take(block).values if isinstance(column, Ragged) else column[block]
-                    )
-                    precision.narrow_finite(values, np.float32, name, ledger, fault)
+                    own = column.take(block).values if isinstance(column, Ragged) else column[block]
+                    precision.narrow_finite(own, np.float32, name, ledger, fault)
         return ledger.counts
 
     def split(self, matrix: np.ndarray) -> dict[str, np.ndarray]:
         """Takes a batch apart again, to show it."""
-        parts = {name: matrix[:, span] for name, span in self.spans.items()}
-        return {
-            name: part.argmax(1)
-            if name in self._one_hot
-            else part[:, 0]
-            if part.shape[1] == 1
-            else part
-            for name, part in parts.items()
-        }
+        parts = {}
+        for name, span in self.spans.items():
+            part = matrix[:, span]
+            if name in self._one_hot:
+                parts[name] = part.argmax(1)
+            else:
+                parts[name] = part[:, 0] if part.shape[1] == 1 else part
+        return parts
 
     def join(self, x: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """The same matrix in TensorFlow ops, from a batch of the features."""
@@ -95,10 +92,12 @@ def _too_large(name: str, _: int, problem: str) -> DataError:
 
 
 def _width(name: str, encoder: Encoder) -> int:
+    """How many columns of the matrix a feature takes."""
     if isinstance(encoder, NumericEncoder):
-        shape = encoder.spec.shape
-        if length := encoder.spec.max_length if is_ragged(shape) else 1:
-            return length * math.prod(fixed_axes(shape))
+        if not is_ragged(encoder.spec.shape):
+            return encoder.spec.size
+        if encoder.max_length:
+            return encoder.max_length * encoder.spec.size
     if isinstance(encoder, SparseEncoder) and encoder.spec.layout == "dense":
         return encoder.spec.size
     is_category = isinstance(encoder, CategoricalEncoder) and not encoder.spec.shape

@@ -1,4 +1,4 @@
-"""Tells the table reader, or the reader of Examples, what some specs need."""
+"""Recognises TFRecord files, and parses their Examples as the features' specs require."""
 
 import math
 import re
@@ -83,12 +83,17 @@ def parse(
     others: bool,
 ) -> ExampleTable:
     """Parses serialised Examples. A feature that has a default may be absent from all of them."""
-    spare = [name for name in columns if getattr(specs.get(name), "default", None) is not None]
-    needed = [name for name in columns if name not in spare]
+    defaulted = [name for name in columns if getattr(specs.get(name), "default", None) is not None]
+    needed = [name for name in columns if name not in defaulted]
     table = examples_from(
-        records, reading, columns=needed, optional=[*optional, *spare], others=others, types=fields
+        records,
+        reading,
+        columns=needed,
+        optional=[*optional, *defaulted],
+        others=others,
+        types=fields,
     )
-    if not (absent := [name for name in spare if name not in table.types]):
+    if not (absent := [name for name in defaulted if name not in table.types]):
         return table
     chunks = (
         chunk.with_frame(chunk.frame.hstack([_nulls(name, len(chunk)) for name in absent]))

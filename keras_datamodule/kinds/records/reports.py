@@ -8,6 +8,7 @@ import numpy as np
 from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.errors import printable, quote
 from keras_datamodule.features.categorical import UNKNOWN, CategoricalEncoder
+from keras_datamodule.features.feature_set import FeatureSet
 from keras_datamodule.features.labels import ClassEncoder
 from keras_datamodule.features.numeric import NumericEncoder
 from keras_datamodule.features.predictions import decode_values, id_names
@@ -57,35 +58,29 @@ class RecordReport(Report[RecordState]):
         return found
 
     def decode(self, batch: Batch) -> Batch:
-        x = {
-            name: decode_values(self.state.x.encoders[name], v)
-            for name, v in _named(self.state, batch.x).items()
-        }
-        if isinstance(batch.y, Mapping):
-            y: Any = {
-                name: decode_values(self.state.y.encoders[name], v) for name, v in batch.y.items()
-            }
-        else:
-            y = next(
-                (decode_values(label, batch.y) for label in self.state.y.encoders.values()), None
-            )
+        state = self.state
+        x = _decoded(state.x, _named(state, batch.x))
+        by_label = batch.y if state.labels_by_name else dict.fromkeys(state.y.encoders, batch.y)
+        y = state.like_y(_decoded(state.y, by_label or {}))
         return batch._replace(x=x, y=y)
 
     def draw(self, figure: Figure) -> None:
         encoders = self.state.y.encoders | self.state.x.encoders
-        shown = {
-            split: _by_name(self.state, fields) for split, fields in self.overview.samples().items()
-        }
+        samples = self.overview.samples()
+        shown = {split: _by_name(self.state, fields) for split, fields in samples.items()}
         pictures.draw_distributions(figure, shown)
-        for axes in figure.axes:
-            names = id_names(encoders.get(axes.get_title()))
+        for axes in figure.axes:  # Labels the bars of categories with their names instead of ids.
+            name = axes.get_title()
+            names = id_names(encoders.get(name))
             if names and len(names) <= _MOST_TICKS:
-                ids = np.unique(
-                    np.concatenate([s[axes.get_title()].ravel() for s in shown.values()])
-                )
+                ids = np.unique(np.concatenate([own[name].ravel() for own in shown.values()]))
                 ticks = [printable(names[index][:14]) or "missing" for index in ids]
                 slant: Any = {"rotation": 30, "ha": "right"} if len("".join(ticks)) > 26 else {}
                 axes.set_xticks(ids, ticks, **slant)
+
+
+def _decoded(features: FeatureSet, by_name: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: decode_values(features.encoders[name], own) for name, own in by_name.items()}
 
 
 def _by_name(state: RecordState, fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -108,16 +103,14 @@ def _by_name(state: RecordState, fields: Mapping[str, np.ndarray]) -> dict[str, 
 
 
 def _unscaled(encoder: NumericEncoder, values: np.ndarray) -> np.ndarray:
-    """Whole numbers come back from float32 a little off, and would fall into the wrong bins."""
+    """Undoes the scaling. Whole numbers are rounded, or some would fall into the wrong bins."""
     values = encoder.invert(values)
-    if (
-        encoder.scaler
-        and values.size
-        and np.allclose(values, np.rint(values), rtol=0, atol=1e-5 * np.ptp(values))
-    ):
-        return np.rint(values)
-    return values
+    if not (encoder.scaler and values.size):
+        return values
+    whole = np.rint(values)
+    return whole if np.allclose(values, whole, rtol=0, atol=1e-5 * np.ptp(values)) else values
 
 
 def _named(state: RecordState, x: Any) -> Mapping[str, Any]:
+    """`x` by feature name, also under `as_matrix`."""
     return state.matrix.split(x) if state.matrix else x

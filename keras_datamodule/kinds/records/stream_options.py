@@ -75,15 +75,15 @@ class StreamOptions:
         records = shuffle if self.shuffle_records is None else self.shuffle_records
         buffer = self.shuffle_buffer or min(_BUFFER_RECORDS, _BUFFER_BYTES // record_bytes + 1)
         width = (files and records) if self.interleave is None else self.interleave
-        if width is True:  # A service's first worker would otherwise take all of a few files.
+        if width is True:  # With 8, a service's first worker might take all the files.
             width = 2 if self.service else _INTERLEAVE
         return Flow(files, buffer * records, width or 1, self.reader_threads, service=self.service)
 
     def check_against(self, core: Core, roles: Roles) -> None:
-        """Refuses whatever the chosen path can't honour."""
+        """Refuses the arguments that conflict with these, or with `streaming`."""
         module, given = core.module, core.held.sources
         if not module.streaming:
-            for name in self.given:
+            if name := next(iter(self.given), None):
                 raise ValueError(f"`{name}` applies only to streaming. Pass streaming=True too.")
             return
         train = given["train"]
@@ -118,10 +118,7 @@ class StreamOptions:
             _refuse(
                 "`dataset_fn`",
                 "it does the batching itself",
-                {
-                    "`batch_shift`": module.batch_shift,
-                    "`drop_remainder`": module.drop_remainder,
-                },
+                {"`batch_shift`": module.batch_shift, "`drop_remainder`": module.drop_remainder},
             )
         if self.counts is False:
             needs = {"a `Mixture`": is_mixture, 'on_error="skip"': skips}

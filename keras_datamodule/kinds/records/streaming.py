@@ -1,4 +1,4 @@
-"""The streamed path of `RecordDataModule`: what is settled ahead, and the feeds that follow."""
+"""`RecordDataModule(streaming=True)`: what is learnt and counted ahead, and each split's feed."""
 
 import dataclasses
 import functools
@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from keras_datamodule import progress
 from keras_datamodule.engine.plan.order import Sampling, apportion
-from keras_datamodule.engine.plan.split import SPLITS
+from keras_datamodule.engine.plan.split import EVAL, TEST, TRAIN
 from keras_datamodule.engine.plan.steps import Batching
 from keras_datamodule.engine.store.cache import cached_store, temporary_store
 from keras_datamodule.engine.store.columns import StoreWriter
@@ -85,13 +85,13 @@ class StreamedRecordKind(RecordKind, Streaming):
         return "A tf.data service keeps no order" if self.options.service else None
 
     def report(self, overview: Overview, state: RecordState) -> RecordReport:
-        is_remade = self.options.parse_fn or self.options.dataset_fn
-        return (_RemadeReport if is_remade else RecordReport)(overview, state)
+        has_own_batches = self.options.parse_fn or self.options.dataset_fn
+        return (_UndecodedReport if has_own_batches else RecordReport)(overview, state)
 
 
-class _RemadeReport(RecordReport):
+class _UndecodedReport(RecordReport):
     def decode(self, batch: Batch) -> Batch:
-        return batch  # The user's functions may have made anything of it.
+        return batch  # `parse_fn` or `dataset_fn` made it, so its layout is unknown.
 
 
 class Streamed:
@@ -113,28 +113,27 @@ class Streamed:
             raise ValueError("`reader` and `parse_fn` need files to predict from.")
         self._sources = _hold_out_files(recipe.sizes, sources)
         if "train" in sources:
-            self._options.check_counts(
-                [p for own in sources.values() for s in own for p in s.files]
-            )
+            paths = [path for own in sources.values() for source in own for path in source.files]
+            self._options.check_counts(paths)
         self._parser = functools.cache(self._make_parser)
         findings = self._findings()
         if not hasattr(self, "learnt"):  # The cache had the findings.
             self.learnt = Learnt.of(self._kind, findings["learnt"])
         self._found = found = findings["splits"]
-        self._parts = {
-            split: [[FileSpan(*part) for part in parts] for parts in found[split]["parts"]]
+        self._spans = {
+            split: [[FileSpan(*span) for span in spans] for spans in found[split]["parts"]]
             for split in found
         }
         self.splits: Sequence[str] = list(found)
         self.ledgers: Mapping[str, Ledger] = {s: Ledger(**found[s]["ledger"]) for s in found}
 
     def count(self, split: str) -> int | None:
-        return size_of([part for parts in self._parts[split] for part in parts])
+        return size_of([span for spans in self._spans[split] for span in spans])
 
     def feed(self, split: str, batching: Batching, sampling: Sampling) -> StreamFeed:
         options = self._options
         functions = (self._parser(split), options.reader, options.dataset_fn)
-        stream = Stream(self._parts[split], *functions, self._recipe.limits.record_bytes)
+        stream = Stream(self._spans[split], *functions, self._recipe.limits.record_bytes)
         flow = self._flow() if batching.training else Flow(reader_threads=options.reader_threads)
         if flow.service and batching.shard.count > 1:
             raise ValueError("`service` feeds one trainer, and can't give several equal steps.")
@@ -151,8 +150,8 @@ class Streamed:
         return self._found[split]["notes"]
 
     def open_spec(self, split: str) -> Any:
-        parts = [[FileSpan(self._sources[split][0].files[0])]]  # Uncounted, so rows are left open.
-        stream = replace(self.feed(split, Batching(2), Sampling()).stream, sources=parts)
+        spans = [[FileSpan(self._sources[split][0].files[0])]]  # Uncounted, so rows are left open.
+        stream = replace(self.feed(split, Batching(2), Sampling()).stream, sources=spans)
         return Tail().once(StreamFeed(stream, Flow(), Batching(2), Sampling())).element_spec
 
     def identity(self) -> dict[str, Any]:
@@ -164,7 +163,7 @@ class Streamed:
         return json.loads(json.dumps(found))
 
     def stored(self, split: str) -> Stored:
-        """Stores the split for a while, since a stream has neither row numbers nor a truth."""
+        """Puts the split in a temporary store, which `kdm.predict` needs for rows and labels."""
         if not self._options.reads_examples or self._options.dataset_fn:
             raise ValueError(
                 "A stream with its own `reader`, `parse_fn` or `dataset_fn` has no known labels to "
@@ -210,16 +209,14 @@ class Streamed:
         return stream_parsers.example_parser(self.learnt.state, labelled)
 
     def _findings(self) -> dict[str, Any]:
+        """What `_examine` finds, from the cache if the module has one and can be cached."""
         recipe = self._recipe
-        if recipe.cache_dir is None or "predict" in self._sources:
-            return temporary_store(self._examine).info
-        settings = {**recipe.settings(), "max_examples": recipe.max_examples}
-        name = identity.store_name(
-            recipe.owner, settings, identity.Origin(self._kind, self._sources)
-        )
-        if name is None:  # The module can't be cached.
-            return temporary_store(self._examine).info
-        return cached_store(recipe.cache_dir, *name, self._examine).info
+        if recipe.cache_dir is not None and "predict" not in self._sources:
+            settings = {**recipe.settings(), "max_examples": recipe.max_examples}
+            origin = identity.Origin(self._kind, self._sources)
+            if name := identity.store_name(recipe.owner, settings, origin):
+                return cached_store(recipe.cache_dir, *name, self._examine).info
+        return temporary_store(self._examine).info
 
     def _surveyor(self, split: str, writer: StoreWriter) -> Surveyor:
         return Surveyor(self._recipe.reading(split, writer.scratch, None), self._options.reader)
@@ -235,6 +232,7 @@ class Streamed:
         return SampleJob(split, sources, surveyor.reading, part, HoldOut(), None, records)
 
     def _examine(self, writer: StoreWriter) -> None:
+        """Learns from train, unless that is done, and surveys every split."""
         splits = {}
         for split, sources in self._sources.items():
             size = sum(access.file_size(path) for source in sources for path in source.files)
@@ -258,6 +256,7 @@ class Streamed:
         return {} if from_all else {"learnt from a sample of": rows.chunks.rows}
 
     def _survey(self, split: str, writer: StoreWriter, is_small: bool) -> dict[str, Any]:
+        """Checks a split's files, and finds the spans of records to stream from each source."""
         sources = self._sources[split]
         surveyor = replace(self._surveyor(split, writer), parse=self._parser(split))
         ledger = surveyor.reading.ledger
@@ -268,52 +267,52 @@ class Streamed:
             surveyor = replace(surveyor, parse=None)
         limit = self._recipe.max_examples if split == "train" else None
         counting = self._options.counts is not False and (is_small or self._needs_counts(split))
-
-        def parts_of(source: Source) -> list[FileSpan]:
-            given = self._options.count_of
-            is_read = ledger.skip_faults or (counting and None in map(given, source.files))
-            if is_read:
-                wholes = [surveyor.glance(path) for path in source.files]
-            else:
-                wholes = surveyor.glance_at_few(source.files)
-                surveyor.check_lengths(wholes)
-            if not ledger.skip_faults:
-                wholes = [replace(whole, count=given(whole.path)) for whole in wholes]
-            if limit and size_of(wholes) is None:
-                return surveyor.heads(wholes, limit)
-            return [
-                part
-                for whole in wholes
-                for part in (surveyor.count(whole) if counting and whole.count is None else [whole])
-            ]
-
-        parts = [parts_of(source) for source in sources]
-        if limit and (sizes := np.array([size_of(own) for own in parts])).sum() > limit:
-            parts = list(map(trim, parts, apportion(limit, sizes).tolist()))
-        for source, own in zip(sources, parts, strict=True):
+        spans = [self._spans_of(source, surveyor, counting, limit) for source in sources]
+        if limit and (sizes := np.array([size_of(own) for own in spans])).sum() > limit:
+            spans = list(map(trim, spans, apportion(limit, sizes).tolist()))
+        for source, own in zip(sources, spans, strict=True):
             if size_of(own) == 0:
                 raise no_examples(source, ledger)
         if split in ("eval", "test"):
             self._cover_classes(split, writer, is_small, ledger)
         return {
-            "parts": [[dataclasses.astuple(part) for part in own] for own in parts],
+            "parts": [[dataclasses.astuple(span) for span in own] for own in spans],
             "ledger": dataclasses.asdict(ledger),
             "record_bytes": record_bytes,
         }
 
+    def _spans_of(
+        self, source: Source, surveyor: Surveyor, counting: bool, limit: int | None
+    ) -> list[FileSpan]:
+        """A source's spans, with the user's `counts`. `counting` counts the other files."""
+        given, skips = self._options.count_of, surveyor.reading.ledger.skip_faults
+        if skips or (counting and None in map(given, source.files)):  # They are read anyway.
+            wholes = [surveyor.whole_span(path) for path in source.files]
+        else:
+            wholes = surveyor.whole_spans(source.files)
+            surveyor.check_lengths(wholes)
+        if not skips:  # A given count would include the bad records.
+            wholes = [replace(whole, count=given(whole.path)) for whole in wholes]
+        if limit and size_of(wholes) is None:
+            return surveyor.first_records(wholes, limit)
+        spans = []
+        for whole in wholes:
+            spans += surveyor.count(whole) if counting and whole.count is None else [whole]
+        return spans
+
     def _cover_classes(
         self, split: str, writer: StoreWriter, is_small: bool, ledger: Ledger
     ) -> None:
-        """Makes room for a held-out split's class ids. It reads only if the labels are ids."""
+        """Raises `num_classes` to cover this split's labels. It reads only if it needs them."""
         surveyor, state = self._surveyor(split, writer), self.learnt.state
-        surveyor.reading.ledger.skip_faults = True  # They are the survey's to report.
+        surveyor.reading.ledger.skip_faults = True  # `_survey` reports the faults.
         job = self._sample(split, writer, surveyor, is_small)
         chunks = functools.cache(lambda: self._kind.load(job, state).chunks)
         labels = cover_classes(state.y, lambda names: chunks().select(names), ledger)
         self.learnt = self.learnt.amended(self._kind, {"y": labels})
 
     def _needs_counts(self, split: str) -> bool:
-        """Whether a pass over a large split is asked for, needed, or soon repaid."""
+        """Whether to count a large split: if asked, if the feed needs it, or if it is cached."""
         recipe, paths = self._recipe, [source.files for source in self._sources[split]]
         if split == "predict":
             return self._options.counts is True
@@ -332,12 +331,11 @@ def _hold_out_files(sizes: HoldOut, sources: Sources) -> dict[str, list[Source]]
     found = {split: list(own) for split, own in sources.items()}
     if "train" not in found or not sizes:
         return found
-    held: dict[str, list[str]] = {split: [] for split in SPLITS}
+    held: dict[str, list[str]] = {"eval": [], "test": []}
     for index, source in enumerate(sources["train"]):
-        unit = "file(s) (streaming holds out whole files)"
-        codes = sizes.at_random(len(source.files), unit)
-        for code, split in enumerate(SPLITS):
-            held[split] += itertools.compress(source.files, codes == code)
-        found["train"][index] = replace(source, files=tuple(held["train"]))
-        held["train"] = []
+        codes = sizes.at_random(len(source.files), "file(s) (streaming holds out whole files)")
+        kept = itertools.compress(source.files, codes == TRAIN)
+        found["train"][index] = replace(source, files=tuple(kept))
+        held["eval"] += itertools.compress(source.files, codes == EVAL)
+        held["test"] += itertools.compress(source.files, codes == TEST)
     return found | {split: [Source(split, tuple(own))] for split, own in held.items() if own}

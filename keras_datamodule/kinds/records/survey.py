@@ -26,9 +26,9 @@ from keras_datamodule.readers.tfrecord.examples import PARSE_ERRORS
 from keras_datamodule.readers.tfrecord.framing import RecordRun, Scanner, read_records
 
 _BATCH = 1024
-_PROBE = 64
+_PROBED_RECORDS = 64
 _LEAST_BYTES_A_FILE = 1 << 20
-_PEEKS = 4
+_REMOTE_FILES_OPENED = 4
 _WALKED_BYTES = 1 << 30
 _WALKED_RECORDS = 4 << 20
 
@@ -46,22 +46,24 @@ class Surveyor:
     reader: Reader | None = None
     parse: Parse | None = None
 
-    def glance(self, path: str) -> FileSpan:
-        """A whole file as an uncounted part, from its first and last few bytes."""
+    def whole_span(self, path: str) -> FileSpan:
+        """The uncounted span of a whole file. Only its first and last few bytes are read."""
         if self.reader is not None:
             return FileSpan(path)
         compression, size = access.compression_of(path), access.file_size(path)
         least_bytes = 0 if compression else size
-        if compression == "gzip":  # It ends on its unpacked size or, if it is cut short, on noise.
+        if compression == "gzip":
+            # The last four bytes hold the unpacked size. In a truncated file they are arbitrary.
             with access.open_raw(path) as file:
                 file.seek(max(0, size - 4))
                 least_bytes = int.from_bytes(file.read(4), "little")
         return FileSpan(path, (compression or "").upper(), least_bytes=least_bytes)
 
-    def glance_at_few(self, paths: Sequence[str]) -> list[FileSpan]:
-        """As `glance`, but remote files of one suffix are taken to be packed as a few of them are.
+    def whole_spans(self, paths: Sequence[str]) -> list[FileSpan]:
+        """The `whole_span` of each file, without opening every remote one.
 
-        Each peek at a file in a bucket fetches a block of up to 64 MiB.
+        Opening a file in a bucket fetches a block of up to 64 MiB. So if a few remote files with
+        one suffix have the same compression, the others with that suffix are taken to have it too.
         """
         alike: dict[str, list[str]] = {}
         for path in filter(access.is_remote, paths if self.reader is None else ()):
@@ -69,27 +71,29 @@ class Surveyor:
             alike.setdefault(suffix, []).append(path)
         found: dict[str, FileSpan] = {}
         for group in alike.values():
-            places = np.unique(np.linspace(0, len(group) - 1, _PEEKS).astype(int))
-            peeked = {group[place]: self.glance(group[place]) for place in places}
-            if len(packings := {span.compression for span in peeked.values()}) == 1:
-                packing = packings.pop()
+            places = np.unique(np.linspace(0, len(group) - 1, _REMOTE_FILES_OPENED).astype(int))
+            opened = {group[place]: self.whole_span(group[place]) for place in places}
+            if len(compressions := {span.compression for span in opened.values()}) == 1:
+                compression = compressions.pop()
                 for path in group:
-                    size = 0 if packing else access.file_size(path)
-                    found[path] = FileSpan(path, packing, least_bytes=size)
-            found |= peeked
-        return [found.get(path) or self.glance(path) for path in paths]
+                    size = 0 if compression else access.file_size(path)
+                    found[path] = FileSpan(path, compression, least_bytes=size)
+            found |= opened
+        return [found.get(path) or self.whole_span(path) for path in paths]
 
     def check_lengths(self, wholes: Sequence[FileSpan]) -> None:
-        """Steps from header to header of plain local files, for about a second at most.
+        """Refuses a record whose header claims more than `limits.record_bytes`.
 
-        TensorFlow sets aside as much memory as a header asks for, and crashes if there isn't any.
+        TensorFlow allocates as much memory as a header asks for, and crashes if it can't. Only
+        uncompressed local files are checked, and for about a second at most.
         """
         limits, bytes_left, records_left = self.reading.limits, _WALKED_BYTES, _WALKED_RECORDS
         length_at = struct.Struct("<Q").unpack_from
-        for path, size in (
-            (whole.path, whole.least_bytes) for whole in wholes if not whole.compression
-        ):
-            if access.is_remote(path) or size < HEADER or min(bytes_left, records_left) <= 0:
+        for whole in wholes:
+            path, size = whole.path, whole.least_bytes
+            if min(bytes_left, records_left) <= 0:
+                return
+            if whole.compression or access.is_remote(path) or size < HEADER:
                 continue
             at, number, last = 0, 0, min(size - HEADER, bytes_left)
             with (
@@ -98,7 +102,7 @@ class Surveyor:
             ):
                 while at <= last and (number := number + 1) <= records_left:
                     [length] = length_at(data, at)
-                    if length > limits.record_bytes and _is_sound(data[at : at + HEADER]):
+                    if length > limits.record_bytes and _has_valid_checksum(data[at : at + HEADER]):
                         where = f"{path}, record {number}"
                         raise limits.exceeded("record_bytes", where, f"has {length:,} bytes")
                     at += HEADER + length + FOOTER
@@ -129,55 +133,58 @@ class Surveyor:
 
     def probe(self, source: Source) -> int:
         """Tries a few records, so that a wrong format fails early. Returns their mean size."""
-        trial = self._afresh()
+        trial = self._with_own_ledger()
         for path in source.files:
             for first, _, records in trial.runs(path):
-                records = records[:_PROBE]
+                records = records[:_PROBED_RECORDS]
                 list(trial.refused(path, first, records))
                 return sum(map(len, records)) // len(records) + 1
         raise no_examples(source, trial.reading.ledger)
 
     def count(self, whole: FileSpan, limit: float = np.inf) -> list[FileSpan]:
-        """A file's sound stretches, counted. It stops once it has `limit` good records."""
-        parts: list[FileSpan] = []
+        """Counts a file's records, and stops once it has `limit` good ones.
+
+        The result is one span, or several if damaged bytes were skipped between them.
+        """
+        spans: list[FileSpan] = []
         counts = self.reading.ledger.counts
         faults_before, good, refused = counts.get(BAD_RECORDS, 0), 0, 0
         bad: list[int] = []
         for first, offset, records in self.runs(whole.path):
-            if not parts or first != parts[-1].first + (parts[-1].count or 0):
+            if not spans or first != spans[-1].first + (spans[-1].count or 0):
                 bad = []
-                parts.append(replace(whole, first=first, offset=offset, to_end=False, bad=bad))
+                spans.append(replace(whole, first=first, offset=offset, to_end=False, bad=bad))
             numbers = list(self.refused(whole.path, first, records))
             bad += numbers
-            parts[-1] = replace(parts[-1], count=first + len(records) - parts[-1].first)
+            spans[-1] = replace(spans[-1], count=first + len(records) - spans[-1].first)
             good, refused = good + len(records) - len(numbers), refused + len(numbers)
             if good >= limit:
-                return parts
-        if counts.get(BAD_RECORDS, 0) - faults_before == refused:  # The framing is sound.
-            return [replace(part, to_end=True) for part in parts]
-        return parts
+                return spans
+        if counts.get(BAD_RECORDS, 0) - faults_before == refused:  # No bytes were damaged.
+            return [replace(span, to_end=True) for span in spans]
+        return spans
 
-    def heads(self, wholes: Sequence[FileSpan], size: int) -> list[FileSpan]:
-        """`size` records, or all there are, from the starts of all the files. Reads little more."""
+    def first_records(self, wholes: Sequence[FileSpan], size: int) -> list[FileSpan]:
+        """Spans of `size` records in all, from the starts of the files. It reads little more."""
         limit = -(-size // len(wholes))
         while True:
-            trial = self._afresh()
+            trial = self._with_own_ledger()
             by_file = [trial.count(whole, limit) for whole in wholes]
-            sizes = [size_of(parts) or 0 for parts in by_file]
+            sizes = [size_of(spans) or 0 for spans in by_file]
             if sum(sizes) >= size or max(sizes) < limit:
                 break
             limit = 2 * max(sizes)
         if (ledger := trial.reading.ledger).first_fault:
             self.reading.ledger.fault(DataError(ledger.first_fault), ledger.counts[BAD_RECORDS])
-        return trim([part for parts in by_file for part in parts], size)
+        return trim([span for spans in by_file for span in spans], size)
 
-    def _afresh(self) -> "Surveyor":
-        """With a ledger of its own, so that a second look counts no fault twice."""
+    def _with_own_ledger(self) -> "Surveyor":
+        """A copy for a trial read, so that its faults aren't counted twice."""
         ledger = Ledger(self.reading.ledger.skip_faults)
         return replace(self, reading=replace(self.reading, ledger=ledger))
 
     def refused(self, path: str, first: int, records: list[bytes]) -> Iterator[int]:
-        """Finds, by halving, the numbers of the records that `parse` refuses."""
+        """Finds, by bisection, the numbers of the records that `parse` refuses."""
         if self.parse is None:
             return
         try:
@@ -222,27 +229,28 @@ class Surveyor:
         )
 
 
-def _is_sound(header: bytes) -> bool:
+def _has_valid_checksum(header: bytes) -> bool:
     """Whether a length matches its checksum. TensorFlow itself refuses one that doesn't."""
     return not find_corrupt([header[:-FOOTER]], header, [HEADER])
 
 
-def trim(parts: Sequence[FileSpan], size: int) -> list[FileSpan]:
-    """Cuts counted parts down to `size` records in all: the first of each file, in proportion."""
-    by_file = [list(own) for _, own in itertools.groupby(parts, lambda part: part.path)]
+def trim(spans: Sequence[FileSpan], size: int) -> list[FileSpan]:
+    """Cuts counted spans down to `size` records in all: the first of each file, in proportion."""
+    by_file = [list(own) for _, own in itertools.groupby(spans, lambda span: span.path)]
     sizes = np.array([size_of(own) for own in by_file], np.int64)
     if sizes.sum() <= size:
-        return list(parts)
+        return list(spans)
     heads = []
     for own, left in zip(by_file, apportion(size, sizes).tolist(), strict=True):
-        for part in own:  # Damage divides a file into several.
-            if taken := min(left, size_of([part]) or 0):
-                heads.append(_head(part, taken))
+        for span in own:  # Damage divides a file into several.
+            if taken := min(left, size_of([span]) or 0):
+                heads.append(_head(span, taken))
                 left -= taken
     return heads
 
 
-def _head(part: FileSpan, size: int) -> FileSpan:
-    good_before = np.array(part.bad, np.int64) - part.first - np.arange(len(part.bad))
-    bad = part.bad[: int((good_before < size).sum())]
-    return replace(part, count=size + len(bad), to_end=False, bad=bad)
+def _head(span: FileSpan, size: int) -> FileSpan:
+    """The start of a span, with `size` good records."""
+    good_before = np.array(span.bad, np.int64) - span.first - np.arange(len(span.bad))
+    bad = span.bad[: int((good_before < size).sum())]
+    return replace(span, count=size + len(bad), to_end=False, bad=bad)
