@@ -1,4 +1,4 @@
-"""Gathers examples: a user, the items before some moment, and the candidates for the next."""
+"""Gathers examples: a user, their earlier items, and the candidates for their next one."""
 
 import functools
 from dataclasses import dataclass
@@ -40,7 +40,12 @@ class InteractionBatches:
     has_answer: bool
 
     def examples(self, ids: Ids, bounded: bool = False) -> Examples:
-        """`bounded` is for when every item may get a score, though `x` has no candidates."""
+        """The examples with these ids.
+
+        Args:
+            bounded: Whether to cap a batch's rows, because the model may score every item. If `x`
+                has candidates, the cap applies exactly when they are the whole catalogue.
+        """
         features, widths = self.state.user_features, {}
         if features.specs:
             widths = features.free_widths(self.part, self.rows(as_array(ids)))
@@ -57,38 +62,38 @@ class InteractionBatches:
 
     @property
     def width(self) -> int:
-        """The candidates of an example."""
+        """How many candidates an example has."""
         return self.has_answer + (self.negatives or len(self.state.items))
 
     def rows(self, ids: np.ndarray) -> np.ndarray:
         """The stored row of each example. When predicting, that is the user's latest."""
         if self.split == "predict":
             return self.part[sequences.LAST_ROWS][ids]
-        return ids + self.part.info.get(sequences.FIRST_ROW, 0)
+        return sequences.stored_rows(self.part, ids)
 
-    def moments(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def history_ends(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each example's owner, and the place in the sequences at which its history ends."""
         rows = self.rows(ids)
-        return self.part[OWNERS][rows], self.part[sequences.PLACES][rows] + (
-            self.split == "predict"
-        )
+        owners, places = self.part[OWNERS][rows], self.part[sequences.PLACES][rows]
+        # An example's history stops before its own item. To predict, it includes the latest one.
+        return owners, places + 1 if self.split == "predict" else places
 
     def candidates(self, ids: np.ndarray, width: int, key: int | None = None) -> np.ndarray:
         """`[ids, width]`. In the whole catalogue, 0 stands in for what the user has seen."""
-        (owners, ends), answers = self.moments(ids), self.part[ITEMS][self.rows(ids)]
+        (owners, ends), answers = self.history_ends(ids), self.part[ITEMS][self.rows(ids)]
         found = np.empty((len(ids), width if self.negatives else self.width), np.int32)
-        rivals = found[:, int(self.has_answer) :]
+        negatives = found[:, int(self.has_answer) :]
         if self.has_answer:
             found[:, 0] = answers
         if self.negatives:
             key = key_of(self.options.seed, "negatives") if key is None else key
-            self._sampler.fill(rivals, owners, self.rows(ids), key)
+            self._sampler.fill(negatives, owners, self.rows(ids), key)
             return found
-        rivals[:] = np.arange(FIRST_VALUE, self.state.item_ids, dtype=np.int32)
-        # One place further takes in the answer too, which must not be its own rival.
+        negatives[:] = np.arange(FIRST_VALUE, self.state.item_ids, dtype=np.int32)
+        # One place further includes the answer, which must not be among its own negatives.
         index, seen = sequences.seen_before(self.part[SEQUENCES], owners, ends + self.has_answer)
         known = seen >= FIRST_VALUE
-        rivals[index[known], seen[known] - FIRST_VALUE] = NO_VALUE
+        negatives[index[known], seen[known] - FIRST_VALUE] = NO_VALUE
         return found
 
     @functools.cached_property
@@ -98,6 +103,7 @@ class InteractionBatches:
         return NegativeSampler(self.part, offsets, self.state.item_counts, uniform)
 
     def _most_rows(self) -> int:
+        """How many rows fit a batch in which every item is scored."""
         values = 1
         if self.options.negatives:
             leaves = tree.flatten(self.state.features_of(np.array([FIRST_VALUE])))
@@ -107,7 +113,7 @@ class InteractionBatches:
 
     def _gather(self, selection: Selection) -> Batch:
         part, state, ids = self.part, self.state, selection.ids
-        rows, (owners, ends) = self.rows(ids), self.moments(ids)
+        rows, (owners, ends) = self.rows(ids), self.history_ends(ids)
         history, mask = sequences.histories(part[SEQUENCES], owners, ends, self.options.history)
         x = {
             settings.USER: part[sequences.USER_IDS][owners],
@@ -123,7 +129,7 @@ class InteractionBatches:
             x[settings.LOG_PROBABILITY] = (
                 self._sampler.log_probabilities(candidates)
                 if self.negatives
-                else np.zeros(candidates.shape, np.float32)  # Every item is sure to be there.
+                else np.zeros(candidates.shape, np.float32)  # Nothing is sampled: log(1).
             )
             x |= state.features_of(candidates, settings.OF_CANDIDATE)
         x |= {name: pad_entries(v) for name, v in x.items() if isinstance(v, SparseArray)}

@@ -46,7 +46,7 @@ class Catalogue:
 def read_catalogue(sources: Sequence[Source], columns: LogColumns, reading: Reading) -> Catalogue:
     """Reads the table `items`. By default, every column but its key is a feature."""
     key, wanted = columns.items_key, columns.item_features
-    ledger = Ledger(reading.ledger.skip_faults)  # What is detected here isn't true of the log.
+    ledger = Ledger(reading.ledger.skip_faults)  # Keeps its detected format out of the log's.
     needed, sought = feature_set.fields_of(wanted or {})
     table = read_table(
         sources,

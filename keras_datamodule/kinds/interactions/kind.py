@@ -53,7 +53,7 @@ class LoadedLog:
 
 @dataclass(frozen=True)
 class InteractionKind(Kind[LoadedLog, InteractionState]):
-    """Who touched what, and when. `InteractionDataModule` describes the settings."""
+    """A log of users, items and times. `InteractionDataModule` describes the settings."""
 
     columns: LogColumns
     split_by: str
@@ -127,7 +127,7 @@ class InteractionKind(Kind[LoadedLog, InteractionState]):
             if weight:
                 part.append({sequences.WEIGHTS: floats_of(chunk, weight, ledger)})
 
-        # A user's new items share one id, and so one pair, though they need not be repeats.
+        # Rows with new items are left out of this count: they share one id, but aren't repeats.
         pairs = len(columns[PAIRS]) - len(np.unique(log.users.codes[new]))
         ledger.count("repeated pairs of user and item, all kept", len(items) - len(new) - pairs)
         ledger.count("new users, who get the unknown id", (users == UNKNOWN).sum())
@@ -147,7 +147,8 @@ class InteractionKind(Kind[LoadedLog, InteractionState]):
             users = range(len(part[sequences.USER_IDS]))
             return self._for_top_k(part, state, split).examples(users, bounded=True)
         negatives = self.options.negatives if split == "train" else self.options.eval_negatives
-        return InteractionBatches(part, state, self.options, split, negatives, True).examples(units)
+        batches = InteractionBatches(part, state, self.options, split, negatives, has_answer=True)
+        return batches.examples(units)
 
     def held_out(
         self, part: Part, state: InteractionState, split: str, examples: Examples
@@ -175,8 +176,8 @@ class InteractionKind(Kind[LoadedLog, InteractionState]):
         return InteractionReport(overview, state, self.options)
 
     def _for_ranks(self, part: Part, state: InteractionState, split: str) -> InteractionBatches:
-        options = self.options
-        return InteractionBatches(part, state, options, split, options.eval_negatives, True)
+        negatives = self.options.eval_negatives
+        return InteractionBatches(part, state, self.options, split, negatives, has_answer=True)
 
     def _for_top_k(self, part: Part, state: InteractionState, split: str) -> InteractionBatches:
-        return InteractionBatches(part, state, self.options, split, None, False)
+        return InteractionBatches(part, state, self.options, split, None, has_answer=False)

@@ -26,7 +26,7 @@ from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.types.ids import id_types
 
-_KEYS_AT_ONCE = 1 << 20  # Each lookup among a million users takes half a second, however few keys.
+_KEYS_AT_ONCE = 1 << 20  # How many rows of users or items are held as text at a time.
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class NumberedKeys:
             codes[start:stop] = distinct.lookup(keys, -1)
             np.minimum.at(firsts, codes[start:stop], np.arange(start, stop))
             start = stop
-        order = np.argsort(firsts)
+        order = np.argsort(firsts)  # Renumbers from commonest first to order of first appearance.
         names = pl.Series(distinct.values, dtype=pl.String).gather(order)
         is_text = table.types[column] != "id" and not chunks.schema[column].is_numeric()
         return cls(names, np.argsort(order).astype(np.int32)[codes], firsts[order], is_text)
@@ -127,8 +127,9 @@ def read_log(job: Job, columns: LogColumns, state: InteractionState | None) -> I
     screened = filter(len, map(screen, table.chunks))
     if ledger.skip_faults:
         table = dataclasses.replace(table, chunks=Spool(screened, job.reading.scratch))
-    for _ in screened:  # Without skipping no row is dropped, so there is no need for a copy.
-        pass
+    else:  # A bad row raises and none is dropped, so the rows needn't be copied.
+        for _ in screened:
+            pass
     if not kept:
         raise no_examples(job.sources[0], ledger)
     job.count_units(table.chunks.sources() if len(job.sources) > 1 else kept)

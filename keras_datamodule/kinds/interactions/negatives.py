@@ -13,14 +13,16 @@ from keras_datamodule.engine.plan.randomness import key_of, random_bits
 from keras_datamodule.features.categorical import FIRST_VALUE, NO_VALUE
 from keras_datamodule.kind import Part
 
-# `PAIRS` is each distinct `owner * item ids + item`, ascending. Searching it for every draw would
-# be slow, so `HINTS` rules most draws out first. It has 32 bits for each row of a user, in which
-# each of the user's items sets one. A draw whose bit is clear is certainly untouched.
+# Two stored columns tell whether a user has touched an item.
+# `PAIRS` holds `owner * item_ids + item` for each distinct pair, ascending, for a binary search.
+# `HINTS` is a Bloom filter with one hash, which spares most draws that search. A user has a 32-bit
+# word for each of their rows, and each of their items sets one bit. If a drawn item's bit is clear,
+# the user has certainly not touched it.
 PAIRS, HINTS = "pairs", "hints"
 
 _REDRAWS = 3
 _ROWS_AT_ONCE = 1 << 20
-_DRAWS_AT_ONCE = 1 << 15  # So few stay in the processor's cache from one step to the next.
+_DRAWS_AT_ONCE = 1 << 15  # Few enough to stay in the processor's cache.
 
 
 def index_pairs(sequences: Ragged, item_ids: int) -> dict[str, Any]:
@@ -54,7 +56,8 @@ class NegativeSampler:
     def __init__(self, part: Part, offsets: np.ndarray, counts: np.ndarray, uniform: bool) -> None:
         self._pairs, self._hints, self._offsets = part[PAIRS], part[HINTS], offsets
         self._uniform = uniform
-        # Each item holds as many tickets as its weight, and a draw picks one ticket.
+        # A draw is a lottery in which each item holds as many tickets as its weight. With the
+        # weights [2, 1], tickets 0 and 1 belong to the first item, and ticket 2 to the second.
         self._weights = np.arange(len(counts)) >= FIRST_VALUE if uniform else counts
         self._first_tickets = offsets_of(self._weights)
         self._tickets = int(self._first_tickets[-1])
@@ -67,13 +70,18 @@ class NegativeSampler:
         return self._logs.take(items)
 
     def fill(self, out: np.ndarray, owners: np.ndarray, ids: np.ndarray, key: int) -> None:
-        """Draws a row of `out` for each example. An owner who has touched everything gets 0."""
+        """Draws a row of `out` for each example. An owner who has touched everything gets 0.
+
+        A draw that hits a touched item is repeated a few times, and then left to `_draw_untouched`.
+        """
         count = out.shape[1]
         step, suspects = max(1, _DRAWS_AT_ONCE // count), []
         for start in range(0, len(ids), step):
             own = slice(start, start + step)
             out[own] = items = self._draw(key, ids[own, None] * count + np.arange(count))
-            suspects.append(start * count + np.flatnonzero(self._hinted(owners[own, None], items)))
+            suspects.append(
+                start * count + np.flatnonzero(self._maybe_touched(owners[own, None], items))
+            )
         rows, slots = np.divmod(np.concatenate(suspects), count)
         for attempt in range(1 + _REDRAWS):
             touched = self._touched(owners[rows], out[rows, slots])
@@ -87,14 +95,14 @@ class NegativeSampler:
                 out[rows, slots] = self._draw_untouched(own_key, draws, owners[rows])
 
     def _draw(self, key: int, draws: np.ndarray) -> np.ndarray:
-        return self._holders(_below(self._tickets, key, draws))
+        return self._items_of(_below(self._tickets, key, draws))
 
-    def _holders(self, tickets: np.ndarray) -> np.ndarray:
+    def _items_of(self, tickets: np.ndarray) -> np.ndarray:
         if self._uniform:
             return tickets.astype(np.int32) + np.int32(FIRST_VALUE)
         return (self._first_tickets.searchsorted(tickets, side="right") - 1).astype(np.int32)
 
-    def _hinted(self, owners: np.ndarray, items: np.ndarray) -> np.ndarray:
+    def _maybe_touched(self, owners: np.ndarray, items: np.ndarray) -> np.ndarray:
         starts = self._offsets[owners]
         words, bits = _hint_of(items, starts, self._offsets[owners + 1] - starts)
         return (self._hints.take(words) & bits) != 0
@@ -104,10 +112,11 @@ class NegativeSampler:
         return self._pairs.take(self._pairs.searchsorted(pairs), mode="clip") == pairs
 
     def _draw_untouched(self, key: int, draws: np.ndarray, owners: np.ndarray) -> np.ndarray:
-        """Never has to try again, but takes time for every item that these owners have touched.
+        """Draws from the untouched items alone. It takes time for every item the owners touched.
 
-        It picks the n-th free ticket. If tickets 1 and 2 are taken, the free ones are 0, 3, 4, ...:
-        so it adds to n the taken tickets that have at most n free ones before them.
+        It draws a number n, and picks the n-th ticket that no touched item holds. That is n plus
+        the taken tickets with at most n free ones before them. If tickets 1 and 2 are taken, each
+        has one free ticket before it, so n = 0 gives ticket 0, and n = 1 gives ticket 3.
         """
         item_ids = len(self._weights)
         distinct, owner = np.unique(owners.astype(np.int64), return_inverse=True)
@@ -121,7 +130,7 @@ class NegativeSampler:
         free = np.diff(first_free)[owner]
         chosen = first_free[owner] + _below(free, key, draws)
         tickets = chosen + taken[free_before.searchsorted(chosen, side="right")]
-        return np.where(free > 0, self._holders(tickets - owner * self._tickets), NO_VALUE)
+        return np.where(free > 0, self._items_of(tickets - owner * self._tickets), NO_VALUE)
 
 
 def _below(bounds: int | np.ndarray, key: int, draws: np.ndarray) -> np.ndarray:

@@ -28,9 +28,9 @@ def ranks_of_answers(model: Any, request: Request, batches: InteractionBatches) 
         is_new = candidates[:, 0] == UNKNOWN
         rank = np.count_nonzero(is_real & (scores >= own[:, None]), axis=1).astype(np.float64)
         rank[is_new] = np.inf
-        rivals = np.where(is_real, scores, -np.inf)[:, 1:]
-        best, index = rivals.argmax(axis=1), np.arange(len(ids))  # A NaN counts as the largest.
-        has_nan = np.isnan(own) | np.isnan(rivals[index, best])
+        others = np.where(is_real, scores, -np.inf)[:, 1:]
+        best, index = others.argmax(axis=1), np.arange(len(ids))  # A NaN counts as the largest.
+        has_nan = np.isnan(own) | np.isnan(others[index, best])
         rank[has_nan] = np.nan
         prediction = np.where(rank == 1, candidates[:, 0], candidates[index, 1 + best])
         pieces.append((ids, np.where(has_nan, NO_VALUE, prediction), own.copy(), rank))
@@ -51,6 +51,7 @@ def best_items(model: Any, request: Request, batches: InteractionBatches, k: int
         unscored += int(np.count_nonzero(is_real & is_nan))
         is_real &= ~is_nan
         scores, last = np.where(is_real, scores, -np.inf), max(0, scores.shape[1] - k)
+        # Only the scores from each row's k-th best up are sorted. With ties there are more than k.
         least = np.partition(scores, last, axis=1)[:, last, None]
         index, column = np.nonzero(is_real & (scores >= least))
         order = np.lexsort((-scores[index, column], index))
@@ -96,16 +97,18 @@ def _scored(
 
 
 def _keys(batches: InteractionBatches, ids: np.ndarray) -> pl.DataFrame:
+    """The frame's first columns: `user` and, for a split with its truth, `row`."""
     part = batches.part
     names = as_written(sequences.user_names(part), part.info[sequences.USERS_ARE_TEXT])
-    users = names.gather(batches.moments(ids)[0])
+    users = names.gather(batches.history_ends(ids)[0])
     return pl.DataFrame(({} if batches.split == "predict" else {"row": ids}) | {"user": users})
 
 
 def _truth(batches: InteractionBatches, ids: np.ndarray) -> pl.Series:
+    """Each example's true item, as the source has it."""
     part, values = batches.part, batches.state.item_values
     items, new = part[sequences.ITEMS][batches.rows(ids)], part.frame(sequences.NEW_ITEMS)
-    if new.height:  # They follow the known items, in the order of their rows.
+    if new.height:  # Items with the unknown id get their names from `new`, appended to `values`.
         names = pl.concat([values.cast(pl.String), new["item"]])
         places = len(values) + new["row"].to_numpy().searchsorted(ids)
         items = np.where(items == UNKNOWN, places, items)

@@ -28,14 +28,15 @@ class InteractionReport(Report[InteractionState]):
         state, options = self.state, self.options
         lengths = self.overview.parts["train"][sequences.SEQUENCES].lengths
         drawn = f"{options.negative_sampling} negatives"
+        ranked = "the whole catalogue, without what the user has seen"
+        if options.eval_negatives:
+            ranked = f"{options.eval_negatives:,} {drawn}"
         found = {
             "users": f"{len(state.users):,} in train",
             "items": f"{len(state.items):,}, of which {(state.item_counts > 0).sum():,} in train",
             "interactions of a user": f"median {np.median(lengths):g}, at most {lengths.max():,}",
             "trained against": f"{options.negatives:,} {drawn}" if options.negatives else None,
-            "ranked against": f"{options.eval_negatives:,} {drawn}"
-            if options.eval_negatives
-            else "the whole catalogue, without what the user has seen",
+            "ranked against": ranked,
         }
         for side, features in ("user", state.user_features), ("item", state.item_features):
             found |= {f"{side} feature {n}": text for n, text in features.summaries().items()}
@@ -45,7 +46,7 @@ class InteractionReport(Report[InteractionState]):
         found = []
         for split, examples in self.overview.examples.items():
             part = self.overview.parts[split]
-            rows = as_array(examples.ids) + part.info.get(sequences.FIRST_ROW, 0)
+            rows = sequences.stored_rows(part, as_array(examples.ids))
             lacking = {
                 "an item": self.state.item_counts[part[sequences.ITEMS][rows]] == 0,
                 "a user": part[sequences.USER_IDS][part[sequences.OWNERS][rows]] == UNKNOWN,
@@ -88,7 +89,7 @@ class InteractionReport(Report[InteractionState]):
         of_users.legend()
         for split, examples in self.overview.examples.items():
             part = self.overview.parts[split]
-            rows = as_array(examples.ids) + part.info.get(sequences.FIRST_ROW, 0)
+            rows = sequences.stored_rows(part, as_array(examples.ids))
             counts = np.bincount(part[sequences.ITEMS][rows], minlength=self.state.item_ids)
             shares = counts[FIRST_VALUE:].cumsum() / len(rows)
             places = np.arange(1, 1 + len(shares))

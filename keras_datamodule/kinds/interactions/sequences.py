@@ -5,7 +5,8 @@ For the rows (ann, 7), (bob, 5), (ann, 9):
     OWNERS [0, 1, 0]    ITEMS [7, 5, 9]    PLACES [0, 2, 1]    SEQUENCES [[7, 9], [5]]
 
 A row's history is the stretch of its user's sequence that ends at its place, so none is stored.
-An owner is a user's number within one source. Unlike an id, it tells new users apart.
+An owner is a user's number within one source. Users that train lacks all share the unknown id,
+but each is a different owner, and so has a history of its own.
 """
 
 from collections.abc import Sequence
@@ -66,7 +67,7 @@ def arranged(
 
 
 def continued(part: Part, earlier: Part, state: InteractionState) -> Part:
-    """One log, in memory, of the earlier source's rows and then this one's."""
+    """Puts the earlier source's rows before this one's, in memory, so histories reach back."""
     names = pl.concat([user_names(earlier), own := user_names(part)]).unique(maintain_order=True)
     renumbered = Vocabulary(names.to_list()).lookup(own, -1)
     owners = np.concatenate([earlier[OWNERS], renumbered[part[OWNERS]]])
@@ -77,6 +78,11 @@ def continued(part: Part, earlier: Part, state: InteractionState) -> Part:
     columns[USER_IDS] = state.users.lookup(names, UNKNOWN)
     columns[USER_NAMES] = concatenated([earlier[USER_NAMES], part[USER_NAMES]])
     return Part(part | columns, part.info | {FIRST_ROW: len(earlier[OWNERS])})
+
+
+def stored_rows(part: Part, rows: np.ndarray) -> np.ndarray:
+    """Where a source's rows are in its part. In a `continued` one, they follow the earlier rows."""
+    return rows + part.info.get(FIRST_ROW, 0)
 
 
 def user_names(part: Part) -> pl.Series:
@@ -110,7 +116,7 @@ def histories(
 def seen_before(
     sequences: Ragged, owners: np.ndarray, ends: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Every item of the owners before the places `ends`, as pairs of an index and an item."""
+    """The owners' items before the places `ends`: each one's index in `owners`, and the item."""
     starts = sequences.offsets[owners]
     lengths = ends - starts
     return np.repeat(np.arange(len(owners)), lengths), sequences.values[spans(starts, lengths)]

@@ -12,22 +12,23 @@ def last_of_each_user(sizes: HoldOut, owners: np.ndarray, order: np.ndarray) -> 
     ends, splits = np.cumsum(lengths), np.full(len(owners), TRAIN, np.uint8)
     evals, tests = int(sizes.eval_size or 0), int(sizes.test_size or 0)
 
-    def mark(split: int, count: int, spared: int) -> None:
-        """Marks the last `count` rows of the users who have more than `spared`."""
-        if not (chosen := lengths > spared).any():
+    def mark(split: int, count: int, needed: int) -> None:
+        """Marks the last `count` rows of the users who have more than `needed`."""
+        if not (chosen := lengths > needed).any():
             raise DataError(
                 f"No user has more than {lengths.max():,} interaction(s), so holding out the last "
-                f"{spared:,} of each leaves none to train on. Hold out fewer, take fewer folds, or "
+                f"{needed:,} of each leaves none to train on. Hold out fewer, take fewer folds, or "
                 'pass split_by="time".'
             )
         splits[order[ends[chosen, None] - np.arange(1, count + 1)]] = split
 
+    # Each call overwrites the end of what the call before it has marked.
     if sizes.fold:
         (index, count), span = sizes.fold, evals or 1
         later = tests + (count - 1 - index) * span
         mark(EVAL, later + span, tests + count * span)
         mark(UNUSED, later, tests + count * span)
-        mark(UNUSED, tests, tests + evals)  # Also of the users who are too short for the folds.
+        mark(UNUSED, tests, tests + evals)  # Also for users with too few rows for the folds.
     else:
         mark(EVAL, evals + tests, evals + tests)
         mark(TEST, tests, evals + tests)
