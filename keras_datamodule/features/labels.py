@@ -1,4 +1,4 @@
-"""Labels and weights. Unlike a feature's, their missing values are errors."""
+"""Specs for labels and weights. A missing value is an error here, and is not filled in."""
 
 import copy
 import dataclasses
@@ -24,6 +24,7 @@ from keras_datamodule.features.vocabulary import Vocabulary
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.types import precision
+from keras_datamodule.readers.types.columns import numbers
 
 _MOST_CLASSES = 100_000
 _MISSING = 'the {} is missing. Fill it in, or pass on_error="skip" to leave such rows out.'
@@ -106,7 +107,8 @@ class TargetEncoder(NumericEncoder):
 def cover_classes(labels: FeatureSet, rows: Pass, ledger: Ledger) -> list[dict[str, Any]]:
     """Returns the labels' state with room in `num_classes` for labels that train lacks.
 
-    Those are counted. They are no fault, since whole numbers may as well be counts to regress on.
+    If train has 0 to 2 and these rows have a 4, `num_classes` goes from 3 to 5. Such labels are
+    counted but not refused, since whole numbers may also be the target of a regression.
     """
     encoders = {name: copy.copy(encoder) for name, encoder in labels.encoders.items()}
     for name, encoder in encoders.items():
@@ -128,12 +130,16 @@ def cover_classes(labels: FeatureSet, rows: Pass, ledger: Ledger) -> list[dict[s
 
 
 def _count_stray_negatives(name: str, chunks: Iterable[Chunk], ledger: Ledger) -> None:
-    """Finds the -1 that marks an unlabelled row among 0, 1, 2. An even -1, 0, 1 is a scale."""
+    """Counts a negative label that probably means "unlabelled", such as -1 among 0, 1 and 2.
+
+    It must be the only negative value, and all others must be possible class ids. -1 beside one
+    other value is a binary label. Beside two, as in -1, 0, 1, it is counted only if it is rare.
+    """
 
     def judge(pieces: list[Counter[float] | None]) -> list[dict[str, int]]:
         seen = sum(filter(None, pieces), Counter[float]())
         lowest = min(seen, default=0)
-        is_rare = 2 * len(seen) * seen[lowest] < seen.total()
+        is_rare = 2 * len(seen) * seen[lowest] < seen.total()  # Under half of an even share.
         is_alone = None not in pieces and sum(label < 0 for label in seen) == 1
         if not (is_alone and len(seen) > 2 and (is_rare or len(seen) > 3)):
             return [{} for _ in pieces]
@@ -145,7 +151,7 @@ def _count_stray_negatives(name: str, chunks: Iterable[Chunk], ledger: Ledger) -
 
 
 def _whole_labels(name: str, chunks: Iterable[Chunk]) -> Counter[float] | None:
-    """How often each label occurs. None as soon as they can't be class ids and one mark."""
+    """How often each label occurs. None unless all are class ids, bar one negative value."""
     seen: Counter[float] = Counter()
     for chunk in chunks:
         values = Cells.of(chunk.frame[name]).values.cast(pl.Float64, strict=False).drop_nulls()
@@ -178,6 +184,12 @@ class Weight(Numeric):
         negative = precision.bad_weights(weights.to_numpy())  # The other faults are ruled out.
         problem = "is a negative weight. Make it 0 or more."
         return cells.reject_values(name, column, negative, problem, chunk, ledger)
+
+
+def floats_of(chunk: Chunk, name: str, ledger: Ledger) -> np.ndarray:
+    """A screened column of labels or weights, as float32 `[rows]`."""
+    values = numbers(chunk, name, "float64").reshape(len(chunk))
+    return precision.narrow(values, np.float32, name, ledger)
 
 
 @dataclass(frozen=True)
@@ -220,9 +232,9 @@ class _ClassTally(CategoryTally):
 def sorted_classes(names: pl.Series) -> list[str]:
     """Distinct class names in the order of their ids. Class "10" follows class "9"."""
     names = names.sort()
-    numbers = names.cast(pl.Float64, strict=False)
-    if not numbers.has_nulls():
-        names = names.gather(np.argsort(numbers.to_numpy(), kind="stable"))
+    as_numbers = names.cast(pl.Float64, strict=False)
+    if not as_numbers.has_nulls():
+        names = names.gather(np.argsort(as_numbers.to_numpy(), kind="stable"))
     return names.to_list()
 
 

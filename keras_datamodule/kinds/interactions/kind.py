@@ -11,6 +11,7 @@ import polars as pl
 
 from keras_datamodule.features.categorical import FIRST_VALUE, UNKNOWN
 from keras_datamodule.features.feature_set import FeatureSet
+from keras_datamodule.features.labels import floats_of
 from keras_datamodule.features.vocabulary import Vocabulary
 from keras_datamodule.kind import (
     Examples,
@@ -37,8 +38,6 @@ from keras_datamodule.kinds.interactions.reports import InteractionReport
 from keras_datamodule.kinds.interactions.settings import CandidateOptions, LogColumns
 from keras_datamodule.kinds.interactions.state import InteractionState, by_frequency
 from keras_datamodule.readers.files.sources import Source, resolve
-from keras_datamodule.readers.types import precision
-from keras_datamodule.readers.types.columns import numbers
 
 _USUAL_TOP_K = 10
 
@@ -54,7 +53,7 @@ class LoadedLog:
 
 @dataclass(frozen=True)
 class InteractionKind(Kind[LoadedLog, InteractionState]):
-    """Who touched what, and when. `InteractionDataModule` describes the settings."""
+    """A log of users, items and times. `InteractionDataModule` describes the settings."""
 
     columns: LogColumns
     split_by: str
@@ -126,11 +125,9 @@ class InteractionKind(Kind[LoadedLog, InteractionState]):
         for chunk in log.chunks if weight or state.user_features.specs else ():
             part.append(state.user_features.encode(chunk, ledger))
             if weight:
-                weights = numbers(chunk, weight, "float64").reshape(len(chunk))
-                weights = precision.narrow(weights, np.float32, weight, ledger)
-                part.append({sequences.WEIGHTS: weights})
+                part.append({sequences.WEIGHTS: floats_of(chunk, weight, ledger)})
 
-        # A user's new items share one id, and so one pair, though they need not be repeats.
+        # Rows with new items are left out of this count: they share one id, but aren't repeats.
         pairs = len(columns[PAIRS]) - len(np.unique(log.users.codes[new]))
         ledger.count("repeated pairs of user and item, all kept", len(items) - len(new) - pairs)
         ledger.count("new users, who get the unknown id", (users == UNKNOWN).sum())
@@ -150,7 +147,8 @@ class InteractionKind(Kind[LoadedLog, InteractionState]):
             users = range(len(part[sequences.USER_IDS]))
             return self._for_top_k(part, state, split).examples(users, bounded=True)
         negatives = self.options.negatives if split == "train" else self.options.eval_negatives
-        return InteractionBatches(part, state, self.options, split, negatives, True).examples(units)
+        batches = InteractionBatches(part, state, self.options, split, negatives, has_answer=True)
+        return batches.examples(units)
 
     def held_out(
         self, part: Part, state: InteractionState, split: str, examples: Examples
@@ -178,8 +176,8 @@ class InteractionKind(Kind[LoadedLog, InteractionState]):
         return InteractionReport(overview, state, self.options)
 
     def _for_ranks(self, part: Part, state: InteractionState, split: str) -> InteractionBatches:
-        options = self.options
-        return InteractionBatches(part, state, options, split, options.eval_negatives, True)
+        negatives = self.options.eval_negatives
+        return InteractionBatches(part, state, self.options, split, negatives, has_answer=True)
 
     def _for_top_k(self, part: Part, state: InteractionState, split: str) -> InteractionBatches:
-        return InteractionBatches(part, state, self.options, split, None, False)
+        return InteractionBatches(part, state, self.options, split, None, has_answer=False)

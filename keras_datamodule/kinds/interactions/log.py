@@ -1,7 +1,6 @@
 """Reads a log of interactions, rejects its bad rows, and numbers its users and items."""
 
 import dataclasses
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -17,6 +16,7 @@ from keras_datamodule.features.spec import Spec
 from keras_datamodule.features.vocabulary import Counts, Vocabulary
 from keras_datamodule.kind import Job
 from keras_datamodule.kind.job import no_examples
+from keras_datamodule.kind.scratch import scratch_zeros
 from keras_datamodule.kinds.interactions.settings import LogColumns
 from keras_datamodule.kinds.interactions.state import InteractionState
 from keras_datamodule.ledger import Ledger
@@ -26,9 +26,7 @@ from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.types.ids import id_types
 
-_KEYS_AT_ONCE = 1 << 20  # Each lookup among a million users takes half a second, however few keys.
-
-_TIMES_IN_MEMORY = 1 << 20
+_KEYS_AT_ONCE = 1 << 20  # How many rows of users or items are held as text at a time.
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class NumberedKeys:
             codes[start:stop] = distinct.lookup(keys, -1)
             np.minimum.at(firsts, codes[start:stop], np.arange(start, stop))
             start = stop
-        order = np.argsort(firsts)
+        order = np.argsort(firsts)  # Renumbers from commonest first to order of first appearance.
         names = pl.Series(distinct.values, dtype=pl.String).gather(order)
         is_text = table.types[column] != "id" and not chunks.schema[column].is_numeric()
         return cls(names, np.argsort(order).astype(np.int32)[codes], firsts[order], is_text)
@@ -111,11 +109,8 @@ def read_log(job: Job, columns: LogColumns, state: InteractionState | None) -> I
     if time:
         known = state.time_format if state else None
         time_format = TimeFormat.detect(table.chunks, time, job.reading.options, known)
-    # Times are needed only to sort and to store, so many wait in a file rather than in memory.
-    times, kept = np.zeros(min(table.chunks.rows, _TIMES_IN_MEMORY), np.int64), 0
-    if table.chunks.rows > _TIMES_IN_MEMORY:
-        with tempfile.TemporaryFile(dir=job.reading.scratch) as file:
-            times = np.asarray(np.memmap(file, np.int64, "w+", shape=table.chunks.rows))
+    times = scratch_zeros((table.chunks.rows if time else 0,), np.int64, job.reading.scratch)
+    kept = 0
 
     def screen(chunk: Chunk) -> Chunk:
         nonlocal kept
@@ -132,8 +127,9 @@ def read_log(job: Job, columns: LogColumns, state: InteractionState | None) -> I
     screened = filter(len, map(screen, table.chunks))
     if ledger.skip_faults:
         table = dataclasses.replace(table, chunks=Spool(screened, job.reading.scratch))
-    for _ in screened:  # Without skipping no row is dropped, so there is no need for a copy.
-        pass
+    else:  # A bad row raises and none is dropped, so the rows needn't be copied.
+        for _ in screened:
+            pass
     if not kept:
         raise no_examples(job.sources[0], ledger)
     job.count_units(table.chunks.sources() if len(job.sources) > 1 else kept)

@@ -1,6 +1,6 @@
 """How lists are stored, and how batches of them are gathered."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,17 +13,21 @@ from keras_datamodule.engine.plan.examples import Examples, Ids, Selection, as_a
 from keras_datamodule.engine.store import pooling
 from keras_datamodule.engine.store.columns import Part, PartWriter
 from keras_datamodule.features.feature_set import FeatureSet
+from keras_datamodule.features.labels import floats_of
 from keras_datamodule.features.sparse import pad_entries
-from keras_datamodule.kinds.ranking.documents import Documents, floats_of
+from keras_datamodule.kinds.ranking.documents import Documents
 from keras_datamodule.kinds.ranking.layout import MASK, ListLayout
 from keras_datamodule.kinds.ranking.lists import members
 from keras_datamodule.ledger import Ledger
 
-# Stored columns with a row for each query, and those with one for each document, like the features.
+# Stored columns with a row for each query.
 LISTS, WEIGHTS, RELEVANT = "lists", "weights", "has a relevant document"
+# Stored columns with a row for each document.
 LABELS, DOCUMENT_WEIGHTS = "labels", "document weights"
 
-LIST_AXIS = MASK  # Other free axes are named after their features, and none can be called this.
+# The name of the free axis of documents. Other free axes are named after their features, and no
+# feature may be called "mask".
+LIST_AXIS = MASK
 _PADDING_LABEL = -1
 
 
@@ -50,7 +54,7 @@ class ListOptions:
         return {"train": self.list_size, "predict": None}.get(split, self.eval_list_size)
 
     def buckets(self, lengths: np.ndarray, split: str) -> Buckets | None:
-        """Eval and test keep their order, so their batches only take a bucket's width."""
+        """Train is grouped by length. Eval and test keep their order, and are only padded."""
         if split == "predict" or (self.bucket_width is None and self.bucket_boundaries is None):
             return None
         return Buckets.by_length(
@@ -63,7 +67,7 @@ class ListOptions:
 
 @dataclass(frozen=True)
 class ListStore:
-    """What was learnt from train, at work: it encodes documents and gathers lists."""
+    """The state of `RankingKind`. It encodes documents into the store, and gathers lists."""
 
     layout: ListLayout
     features: FeatureSet
@@ -72,7 +76,7 @@ class ListStore:
     def write(self, documents: Documents, part: PartWriter, ledger: Ledger) -> None:
         """Stores the documents in input order, and the lists that point at them."""
         lists, weight = documents.lists, self.layout.weight
-        first = pooling.before(lambda: len(lists.values))  # Where a piece's documents will lie.
+        first = pooling.before(lambda: len(lists.values))  # The documents of earlier pieces.
         part.append({LISTS: Ragged(lists.values + first, lists.offsets)})
         relevant = []
         for chunk in documents.chunks:
@@ -110,14 +114,13 @@ class ListStore:
             notes[f"documents left out{when} by {bound}"] = int((lengths - size).clip(0).sum())
             lengths = lengths.clip(max=size)
 
-        widths = self.features.widths(part, lists.take(ids).values) | self.context.widths(part, ids)
-        specs = self.features.specs | self.context.specs
-        free = {n: w for n, w in widths.items() if not getattr(specs[n], "max_length", None)}
+        free = self.features.free_widths(part, lists.take(ids).values)
+        free |= self.context.free_widths(part, ids)
 
         def gather(selection: Selection) -> Batch:
             key = selection.key if samples else None
             rows = members(lists, selection.ids, selection.widths[LIST_AXIS], key)
-            return self._gather(part, selection.ids, rows, {**widths, **selection.widths})
+            return self._gather(part, selection.ids, rows, selection.widths)
 
         return Examples(
             ids,
@@ -129,7 +132,7 @@ class ListStore:
         )
 
     def _gather(
-        self, part: Part, ids: np.ndarray, rows: np.ndarray, widths: dict[str, int]
+        self, part: Part, ids: np.ndarray, rows: np.ndarray, widths: Mapping[str, int]
     ) -> Batch:
         x = self.features.gather(part, rows, widths) | self.context.gather(part, ids, widths)
         x |= {name: pad_entries(v) for name, v in x.items() if isinstance(v, SparseArray)}

@@ -10,19 +10,17 @@ from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.features import feature_set
-from keras_datamodule.features.labels import Target, Weight
+from keras_datamodule.features.labels import Target, Weight, floats_of
 from keras_datamodule.features.sparse import Sparse
 from keras_datamodule.features.text import Text
 from keras_datamodule.kind import Job
 from keras_datamodule.kind.rows import holding_out
 from keras_datamodule.kinds.ranking import lists, matrix
 from keras_datamodule.kinds.ranking.formats import DocumentRows
-from keras_datamodule.kinds.ranking.layout import ID_NAMES, PER_QUERY, ListLayout, first_of
+from keras_datamodule.kinds.ranking.layout import ListLayout, first_of
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.spool import Spool
-from keras_datamodule.readers.types import precision
-from keras_datamodule.readers.types.columns import numbers
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Documents:
     @property
     def id(self) -> str | None:
         """The column of document ids, if there is one."""
-        return first_of([self.layout.id] if self.layout.id else ID_NAMES, self.chunks.schema)
+        return first_of(self.layout.id_names, self.chunks.schema)
 
     def sources(self) -> np.ndarray:
         """For each list, which of a mixture's sources it came from."""
@@ -73,7 +71,7 @@ class Documents:
         return self.chunks.select(columns, keep)
 
 
-def gather_lists(rows: DocumentRows, job: Job) -> Documents:
+def group_documents(rows: DocumentRows, job: Job) -> Documents:
     """Rejects the bad rows and groups the rest."""
     layout, reading, ledger = rows.layout, job.reading, job.reading.ledger
     labelled = job.split != "predict"
@@ -101,17 +99,11 @@ def gather_lists(rows: DocumentRows, job: Job) -> Documents:
     if time:
         by_list = holding_out.times_of(chunks, time[0], reading.options)[grouped.values]
         times = np.maximum.reduceat(by_list, grouped.offsets[:-1])
-    if layout.scale == PER_QUERY:
-        chunks = matrix.scale_per_query(chunks, layout.document_specs(), grouped, reading)
+    if specs := layout.per_query_specs():
+        chunks = matrix.scale_per_query(chunks, specs, grouped, reading.scratch)
     return Documents(
         chunks, grouped, layout, labelled, rows.key, rows.query, rows.untyped, groups, times
     )
-
-
-def floats_of(chunk: Chunk, name: str, ledger: Ledger) -> np.ndarray:
-    """A screened column of labels or weights, `[rows]`."""
-    values = numbers(chunk, name, "float64").reshape(len(chunk))
-    return precision.narrow(values, np.float32, name, ledger)
 
 
 def _screen(chunk: Chunk, rows: DocumentRows, labelled: bool, ledger: Ledger) -> Chunk:
@@ -133,7 +125,8 @@ def _screen(chunk: Chunk, rows: DocumentRows, labelled: bool, ledger: Ledger) ->
         chunk = Weight().screen(name, chunk, ledger)
     specs = layout.specs
     is_float32 = all(getattr(spec, "dtype", "float32") == "float32" for spec in specs.values())
-    if not (layout.format == "libsvm" and rows.untyped and is_float32):  # Its reader checks those.
+    # The LibSVM reader has already checked that its values fit float32.
+    if not (layout.format == "libsvm" and rows.untyped and is_float32):
         chunk = feature_set.screen(specs, chunk, ledger)
     for name in (name for name, spec in specs.items() if isinstance(spec, Text)):
         ledger.count(f"documents with no {quote(name)}", chunk.frame[name].null_count())
@@ -145,7 +138,7 @@ def _screen(chunk: Chunk, rows: DocumentRows, labelled: bool, ledger: Ledger) ->
 
 
 def _group(chunks: Spool, key: str) -> Ragged:
-    """The sources of a mixture may use the same ids for different queries."""
+    """Groups by key and by source, since a mixture's sources may use one id for two queries."""
     return lists.group(
         pl.DataFrame([chunk.frame[key].alias("key"), chunk.places["source"]])
         for chunk in chunks.select([key])
@@ -157,7 +150,9 @@ def _agree_with_query(
 ) -> np.ndarray:
     """Which documents have, in each of `columns`, the value that their list's first has."""
     keep = np.ones(chunks.rows, bool)
-    firsts = lists.per_document(grouped, grouped.values[grouped.offsets[:-1]]) if columns else None
+    if not columns:
+        return keep
+    firsts = lists.per_document(grouped, grouped.values[grouped.offsets[:-1]])
     for name in columns:
         hashes = np.concatenate([c.frame[name].hash().to_numpy() for c in chunks.select([name])])
         if (differs := keep & (hashes != hashes[firsts])).any():

@@ -1,9 +1,8 @@
 """Builds the documents' feature matrix from LibSVM's pairs or a table's columns, and scales it."""
 
 import dataclasses
-import io
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,13 +10,13 @@ import polars as pl
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Ragged
 from keras_datamodule.engine.store import pooling
-from keras_datamodule.features import cells
 from keras_datamodule.features.cells import Cells
 from keras_datamodule.features.numeric import Numeric
 from keras_datamodule.features.scalers import fit_group_scaler
 from keras_datamodule.features.sparse import Sparse
 from keras_datamodule.features.spec import Spec
-from keras_datamodule.kinds.ranking.layout import FEATURES, ListLayout, takes_scale
+from keras_datamodule.kind.scratch import scratch_zeros
+from keras_datamodule.kinds.ranking.layout import FEATURES, ListLayout
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.reading import Reading
@@ -27,12 +26,11 @@ from keras_datamodule.readers.types.columns import numbers
 UNSEEN = "values left out, at indices beyond those of train"
 
 _BLOCK_CELLS = 2 << 20
-_MEMORY_BYTES = 16 << 20
 _USE_SPARSE = 'features={"features": kdm.Sparse(size)}'
 
 
 class IndexRange:
-    """Watches the LibSVM indices of train go by, and settles the first index and the width."""
+    """Finds train's lowest and highest LibSVM index, and so the first index and the width."""
 
     def __init__(self, layout: ListLayout, reading: Reading) -> None:
         specs = layout.features or {FEATURES: None}
@@ -48,13 +46,10 @@ class IndexRange:
         """Passes the chunks on, and stops at the first that makes a dense matrix too large."""
         for chunk in chunks:
             indices = chunk.frame["indices"]
-            lows, highs = (
-                end.fill_null(1).to_numpy() for end in (indices.list.first(), indices.list.last())
-            )
-            self._low, self._high = (
-                min(self._low, int(lows.min())),
-                max(self._high, int(highs.max())),
-            )
+            lows = indices.list.first().fill_null(1).to_numpy()
+            highs = indices.list.last().fill_null(1).to_numpy()
+            self._low = min(self._low, int(lows.min()))
+            self._high = max(self._high, int(highs.max()))
             self._rows += len(chunk)
             if self._learns_width:
                 self._check_size(chunk.where(int(highs.argmax())))
@@ -93,8 +88,12 @@ class IndexRange:
 
 
 def from_pairs(chunk: Chunk, layout: ListLayout, ledger: Ledger) -> Iterator[Chunk]:
-    """Counts LibSVM's indices from 0 and, unless the feature is sparse, writes the rows out."""
-    ((name, spec),), first = (layout.features or {}).items(), layout.first_index or 0
+    """Turns LibSVM's `index:value` pairs into the feature: `1:5 3:7` -> [5, 0, 7].
+
+    A sparse feature keeps its pairs, with the indices shifted to start at 0.
+    """
+    [(name, spec)] = (layout.features or {}).items()
+    first = layout.first_index or 0
     below = chunk.frame["indices"].list.first().fill_null(first).to_numpy() < first
     problem = "has the index 0, but indices are taken to start at 1. Pass zero_based=True."
     chunk = chunk.reject(below, None, problem, ledger)
@@ -113,16 +112,16 @@ def from_pairs(chunk: Chunk, layout: ListLayout, ledger: Ledger) -> Iterator[Chu
     step = max(1, _BLOCK_CELLS // spec.size)  # A few pairs can make a very wide row.
     for start in range(0, len(chunk), step):
         frame = chunk.frame.slice(start, step)
-        matrix = pl.Series(name, _write_out(frame, first, spec.size, ledger))
+        matrix = pl.Series(name, _dense(frame, first, spec.size, ledger))
         frame = frame.drop("indices", "values").with_columns(matrix)
         yield Chunk(frame, chunk.places.slice(start, step))
 
 
-def _write_out(frame: pl.DataFrame, first: int, width: int, ledger: Ledger) -> np.ndarray:
+def _dense(frame: pl.DataFrame, first: int, width: int, ledger: Ledger) -> np.ndarray:
     pairs = Cells.of(frame["indices"])
     indices, values = pairs.values.to_numpy(), Cells.of(frame["values"]).values.to_numpy()
     fits = int(indices.max(initial=0)) < width + first
-    if fits and len(values) == frame.height * width:  # Indices ascend, so each is in its place.
+    if fits and len(values) == frame.height * width:  # Every row lists every index, in order.
         return values.reshape(-1, width)
     places = np.repeat(np.arange(frame.height) * width - first, pairs.lengths)
     places += indices.astype(np.int64)
@@ -143,51 +142,39 @@ def stack(chunk: Chunk, names: Iterable[str], keep: Iterable[str]) -> Chunk:
 
 
 def scale_per_query(
-    chunks: Spool, specs: Mapping[str, Spec], lists: Ragged, reading: Reading
+    chunks: Spool, specs: Mapping[str, Numeric], lists: Ragged, scratch: Path
 ) -> Spool:
-    """Standardises the float features within each list. A missing value stays missing."""
-    scaled = {
-        name: spec
-        for name, spec in specs.items()
-        if isinstance(spec, Numeric) and takes_scale(spec) and not cells.is_ragged(spec.shape)
-    }
-    if not scaled:
-        return chunks
-    borders = np.cumsum([spec.size for spec in scaled.values()])
-    size = 8 * chunks.rows * int(borders[-1])
-    with (
-        io.BytesIO()
-        if size <= _MEMORY_BYTES
-        else tempfile.TemporaryFile(dir=reading.scratch) as file
-    ):
-        # The documents of a list may lie anywhere in a large source, so that goes to disk. The file
-        # is written before it is mapped, so that a full disk is an error and not a bus fault.
-        for chunk in chunks.select(list(scaled)):
-            file.write(np.hstack([_filled(chunk, *item) for item in scaled.items()]).data)
-        file.flush()
-        if isinstance(file, io.BytesIO):
-            matrix = np.frombuffer(bytearray(file.getvalue())).reshape(chunks.rows, -1)
-        else:
-            matrix = np.memmap(file, np.float64, "r+", shape=(chunks.rows, borders[-1]))
-        blocks = lists.offsets[:-1] * borders[-1] // _BLOCK_CELLS
-        for ids in np.split(np.arange(len(lists)), np.flatnonzero(np.diff(blocks)) + 1):
-            block = lists.take(ids)
-            values, owners = matrix[block.values], np.repeat(ids - ids[0], block.lengths)
-            scaler = fit_group_scaler("standard", values, block.lengths)
-            matrix[block.values] = scaler.apply(values, owners)
+    """Standardises these features within each list. A missing value stays missing."""
+    # A list's documents may lie in any chunks, so the features are first copied into one matrix.
+    ends = np.cumsum([spec.size for spec in specs.values()])
+    matrix = scratch_zeros((chunks.rows, int(ends[-1])), np.float64, scratch)
+    for chunk, rows in _with_rows(chunks.select(list(specs))):
+        matrix[rows] = np.hstack([_filled(chunk, name, spec) for name, spec in specs.items()])
 
-        def replaced() -> Iterator[Chunk]:
-            start = 0
-            for chunk in chunks:
-                parts = np.hsplit(matrix[start : start + len(chunk)], borders[:-1])
-                columns = [
-                    pl.Series(name, np.array(part if spec.shape else part[:, 0]))
-                    for (name, spec), part in zip(scaled.items(), parts, strict=True)
-                ]
-                yield chunk.with_frame(chunk.frame.with_columns(columns))
-                start += len(chunk)
+    blocks = lists.offsets[:-1] * ends[-1] // _BLOCK_CELLS  # Whole lists, a few MB at a time.
+    for ids in np.split(np.arange(len(lists)), np.flatnonzero(np.diff(blocks)) + 1):
+        block = lists.take(ids)
+        values, owners = matrix[block.values], np.repeat(ids - ids[0], block.lengths)
+        scaler = fit_group_scaler("standard", values, block.lengths)
+        matrix[block.values] = scaler.apply(values, owners)
 
-        return Spool(replaced(), reading.scratch)
+    def scaled(chunk: Chunk, rows: slice) -> Chunk:
+        parts = np.hsplit(matrix[rows], ends[:-1])
+        columns = [
+            pl.Series(name, np.array(part if spec.shape else part[:, 0]))
+            for (name, spec), part in zip(specs.items(), parts, strict=True)
+        ]
+        return chunk.with_frame(chunk.frame.with_columns(columns))
+
+    return Spool((scaled(chunk, rows) for chunk, rows in _with_rows(chunks)), scratch)
+
+
+def _with_rows(chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, slice]]:
+    """Yields each chunk with the positions of its rows among those of all the chunks."""
+    start = 0
+    for chunk in chunks:
+        yield chunk, slice(start, start + len(chunk))
+        start += len(chunk)
 
 
 def _filled(chunk: Chunk, name: str, spec: Numeric) -> np.ndarray:

@@ -78,7 +78,7 @@ class RecordKind(RowKind[RecordState]):
         taken = {*roles.wanted, *roles.ids, *roles.splitters}
         given = roles.features or dict.fromkeys(name for name in chunks.schema if name not in taken)
         open_names = [name for name, spec in given.items() if spec is None]
-        # That a table file has only 2 and 3 in a column doesn't mean that the next has no 2.5.
+        # A table file's integers become floats, since a later file may have 2.5 in that column.
         floats = "column_types" in rows.form and any(source.files for source in job.sources)
         inferred = infer_specs(open_names, chunks.select(open_names), roles.scale, floats)
         for name, spec in inferred.items():
@@ -118,19 +118,17 @@ class RecordKind(RowKind[RecordState]):
 
     def examples(self, part: Part, state: RecordState, split: str, units: Ids) -> Examples:
         labelled = split != "predict"
-        fixed: dict[str, int] = {}
         by_row: dict[str, np.ndarray] = {}
         for features in state.sets(labelled):
-            fixed |= features.widths(part, np.zeros(0, np.int64))
             by_row |= features.row_widths(part)
 
         def gather(selection: Selection) -> Batch:
-            rows, widths, matrix = selection.ids, {**fixed, **selection.widths}, state.matrix
+            rows, widths, matrix = selection.ids, selection.widths, state.matrix
             x = matrix.gather(part, rows) if matrix else state.x.gather(part, rows, widths)
             return state.with_labels(x, part, rows, widths) if labelled else Batch(x)
 
         widest = {name: int(widths.max()) for name, widths in by_row.items()}
-        notes = state.matrix.losses(part, as_array(units)) if state.matrix else {}
+        notes = state.matrix.rounding_counts(part, as_array(units)) if state.matrix else {}
         return Examples(units, gather, widest, row_widths=by_row if labelled else {}, notes=notes)
 
     def graph(self, model: Any, state: RecordState, extras: Extras) -> ServingGraph:
