@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -100,6 +100,14 @@ class Ragged:
         """Returns the rows as `[rows, width, ...]`, cut or filled, and the mask of real places."""
         starts = self.offsets[rows]
         return pad_runs(self.values, starts, self.offsets[rows + 1] - starts, width, fill)
+
+
+def concatenated(columns: Sequence[Any]) -> Any:
+    """The rows of several arrays, or of several `Ragged`s, one after another."""
+    if not isinstance(columns[0], Ragged):
+        return np.concatenate(columns)
+    values = np.concatenate([c.values[c.offsets[0] : c.offsets[-1]] for c in columns])
+    return Ragged.from_lengths(values, np.concatenate([column.lengths for column in columns]))
 
 
 def bytes_of(array: np.ndarray) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from keras_datamodule import checks
-from keras_datamodule.engine.arrays import Ragged, offsets_of, spans
+from keras_datamodule.engine.arrays import Ragged, concatenated, offsets_of, spans
 
 # A token takes tens of bytes as a string, so a column is tokenised in parts of this many bytes.
 _PART_BYTES = 1 << 20
@@ -198,7 +198,8 @@ class Tokenizer(abc.ABC):
 
     def encode_column(self, texts: pl.Series) -> Ragged:
         """Tokenises in bulk, to int32 ids without markers."""
-        ids = concatenated([self._encode(part) for part in in_parts(texts, self._lowercase)])
+        no_rows = Ragged(np.empty(0, np.int32), np.zeros(1, np.int64))  # For an empty column.
+        ids = concatenated([no_rows, *map(self._encode, in_parts(texts, self._lowercase))])
         if self.splits_special_tokens and self.unknown_id is not None:
             # A vocabulary of whole words finds "[SEP]" in a text as it would any other word.
             ids.values[self.is_control[ids.values]] = self.unknown_id
@@ -245,13 +246,6 @@ def in_parts(texts: pl.Series, lowercase: bool) -> Iterator[pl.Series]:
     for start, size in zip(starts, np.diff(starts, append=len(texts)), strict=True):
         part = texts.slice(int(start), int(size))
         yield part.str.to_lowercase() if lowercase else part
-
-
-def concatenated(parts: Sequence[Ragged]) -> Ragged:
-    """The rows of all these parts, in order. There may be no part."""
-    values = np.concatenate([np.empty(0, np.int32), *(ids.values for ids in parts)])
-    lengths = np.concatenate([np.empty(0, np.int64), *(ids.lengths for ids in parts)])
-    return Ragged.from_lengths(values, lengths)
 
 
 def flat(lists: pl.Series) -> pl.Series:

@@ -7,13 +7,12 @@ from typing import Any, Self
 
 import polars as pl
 
-from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.arrays import Ragged, concatenated
 from keras_datamodule.engine.store import pooling
 from keras_datamodule.features.tokenizer import (
     SPELLINGS,
     SpecialIds,
     Tokenizer,
-    concatenated,
     flat,
     in_parts,
 )

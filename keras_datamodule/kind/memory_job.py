@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.arrays import concatenated
 from keras_datamodule.engine.store.columns import Column, Part, PartWriter, storable
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.kind.job import Job, WantedColumns
@@ -62,10 +62,9 @@ class MemoryPartWriter(PartWriter):
 def _joined(pieces: list[Any]) -> Any:
     if isinstance(first := pieces[0], pl.DataFrame):
         return first if len(pieces) == 1 else pl.concat(pieces, how="vertical_relaxed")
-    if not isinstance(first, Ragged):
-        return np.ascontiguousarray(first) if len(pieces) == 1 else np.concatenate(pieces)
-    values = np.concatenate([one.values[one.offsets[0] : one.offsets[-1]] for one in pieces])
-    return Ragged.from_lengths(values, np.concatenate([one.lengths for one in pieces]))
+    if len(pieces) == 1 and isinstance(first, np.ndarray):
+        return np.ascontiguousarray(first)
+    return concatenated(pieces)
 
 
 class _OneChunk(Spool):

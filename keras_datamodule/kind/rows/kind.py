@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -26,6 +26,7 @@ from keras_datamodule.kind.request import IDS, Request
 from keras_datamodule.kind.rows import holding_out
 from keras_datamodule.kind.rows.roles import Roles, Specs
 from keras_datamodule.kind.rows.state import RowState
+from keras_datamodule.kind.screening import Screen, screened
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.overlap import map_ahead
@@ -34,7 +35,6 @@ from keras_datamodule.readers.types.ids import id_types
 
 State = TypeVar("State", bound=RowState)
 Wanted = Mapping[str, Spec | None]  # None is a spec that is still to be inferred.
-Screen = Callable[[Chunk, Ledger], Chunk]  # Rejects the rows that break some rule.
 
 _MANY_ROWS = 10_000  # Fewer are not worth starting threads for.
 _THREAD_SAFE = (Numeric, Categorical, Classes)
@@ -117,7 +117,7 @@ class RowKind(Kind[LoadedRows, State]):
             screens.append(
                 functools.partial(holding_out.screen_keys, self.roles.groups, self.roles.time)
             )
-        chunks = _screened(rows.chunks, screens, job)
+        chunks = screened(rows.chunks, screens, job)
         job.count_units(chunks.sources() if chunks.rows else np.zeros(0, int))
         if job.sizes and self.roles.time and chunks.rows:
             rows = replace(
@@ -190,16 +190,3 @@ def _encoded(
     for encoded, own in map_ahead(encode, chunks):
         add_counts(own.counts, ledger)
         yield from encoded
-
-
-def _screened(chunks: Spool, screens: Sequence[Screen], job: Job) -> Spool:
-    def screen(chunk: Chunk) -> Chunk:
-        for each in screens:
-            chunk = each(chunk, job.reading.ledger)
-        return chunk
-
-    if job.reading.ledger.skip_faults:
-        return Spool(filter(len, map(screen, chunks)), job.reading.scratch)
-    for chunk in chunks:  # It raises or drops nothing, so there is no need for a second copy.
-        screen(chunk)
-    return chunks

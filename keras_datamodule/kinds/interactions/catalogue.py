@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from keras_datamodule.engine.arrays import Ragged
+from keras_datamodule.engine.arrays import Ragged, concatenated
 from keras_datamodule.errors import DataError
 from keras_datamodule.features import feature_set
 from keras_datamodule.features.categorical import keys_of
@@ -16,7 +16,6 @@ from keras_datamodule.features.inference import column_types
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.kind import Json
 from keras_datamodule.kinds.interactions.log import InteractionLog, bound_specs, screen_key
-from keras_datamodule.kinds.interactions.sequences import concatenated
 from keras_datamodule.kinds.interactions.settings import LogColumns, check_keys
 from keras_datamodule.ledger import BAD_RECORDS, Ledger
 from keras_datamodule.readers.chunk import Chunk

@@ -17,6 +17,7 @@ from keras_datamodule.features.vocabulary import Counts, Vocabulary
 from keras_datamodule.kind import Job
 from keras_datamodule.kind.job import no_examples
 from keras_datamodule.kind.scratch import scratch_zeros
+from keras_datamodule.kind.screening import screened
 from keras_datamodule.kinds.interactions.settings import LogColumns
 from keras_datamodule.kinds.interactions.state import InteractionState
 from keras_datamodule.ledger import Ledger
@@ -112,7 +113,7 @@ def read_log(job: Job, columns: LogColumns, state: InteractionState | None) -> I
     times = scratch_zeros((table.chunks.rows if time else 0,), np.int64, job.reading.scratch)
     kept = 0
 
-    def screen(chunk: Chunk) -> Chunk:
+    def screen(chunk: Chunk, ledger: Ledger) -> Chunk:
         nonlocal kept
         chunk = screen_key("user", columns.user, chunk, ledger)
         chunk = screen_key("item", columns.item, chunk, ledger)
@@ -124,12 +125,7 @@ def read_log(job: Job, columns: LogColumns, state: InteractionState | None) -> I
         kept += len(chunk)
         return chunk
 
-    screened = filter(len, map(screen, table.chunks))
-    if ledger.skip_faults:
-        table = dataclasses.replace(table, chunks=Spool(screened, job.reading.scratch))
-    else:  # A bad row raises and none is dropped, so the rows needn't be copied.
-        for _ in screened:
-            pass
+    table = dataclasses.replace(table, chunks=screened(table.chunks, [screen], job))
     if not kept:
         raise no_examples(job.sources[0], ledger)
     job.count_units(table.chunks.sources() if len(job.sources) > 1 else kept)

@@ -9,13 +9,12 @@ An owner is a user's number within one source. Users that train lacks all share 
 but each is a different owner, and so has a history of its own.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from keras_datamodule.engine.arrays import Ragged, offsets_of, spans, take_runs
+from keras_datamodule.engine.arrays import Ragged, concatenated, spans, take_runs
 from keras_datamodule.features.categorical import UNKNOWN
 from keras_datamodule.features.vocabulary import Vocabulary
 from keras_datamodule.kind import Part
@@ -88,14 +87,6 @@ def stored_rows(part: Part, rows: np.ndarray) -> np.ndarray:
 def user_names(part: Part) -> pl.Series:
     """Each owner as text. A continued part lists the users of each of its sources."""
     return part.frame(USER_NAMES).to_series().unique(maintain_order=True)
-
-
-def concatenated(columns: Sequence[Any]) -> Any:
-    """Joins arrays, or `Ragged`s."""
-    if not isinstance(columns[0], Ragged):
-        return np.concatenate(columns)
-    values = np.concatenate([c.values[c.offsets[0] : c.offsets[-1]] for c in columns])
-    return Ragged(values, offsets_of(np.concatenate([column.lengths for column in columns])))
 
 
 def histories(

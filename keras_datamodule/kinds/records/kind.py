@@ -16,8 +16,9 @@ from keras_datamodule.features.spec import Spec
 from keras_datamodule.kind import Batch, Examples, Ids, Job, Json, Overview, Part, Selection
 from keras_datamodule.kind.graph import ServingGraph
 from keras_datamodule.kind.request import Extras
-from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Screen, Wanted
+from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Wanted
 from keras_datamodule.kind.rows.roles import Roles
+from keras_datamodule.kind.screening import Screen
 from keras_datamodule.kinds.records import reading
 from keras_datamodule.kinds.records.graph import record_graph
 from keras_datamodule.kinds.records.reports import RecordReport

@@ -16,7 +16,7 @@ from keras_datamodule.features.tokenizer import Markers, Tokenizer
 from keras_datamodule.kind import Batch, Examples, Ids, Job, Json, Part, Request, Selection, Task
 from keras_datamodule.kind.frames import beside_ids
 from keras_datamodule.kind.request import in_order
-from keras_datamodule.kind.rows.kind import Screen
+from keras_datamodule.kind.screening import Screen
 from keras_datamodule.kinds.text import conversations, decoding, scoring, templates, windows
 from keras_datamodule.kinds.text.chat_batches import StoredConversations
 from keras_datamodule.kinds.text.fields import TextRowState

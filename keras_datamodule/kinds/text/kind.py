@@ -17,7 +17,7 @@ from keras_datamodule.features.tokenizer import Tokenizer, flat
 from keras_datamodule.features.tokenizer_files import restore_tokenizer
 from keras_datamodule.kind import Json, Kind
 from keras_datamodule.kind.lengths import Lengths
-from keras_datamodule.kind.rows.kind import Screen
+from keras_datamodule.kind.screening import Screen
 from keras_datamodule.kinds.text.reading import LineRule
 from keras_datamodule.kinds.text.tokens import TokenOptions
 from keras_datamodule.readers.chunk import Chunk

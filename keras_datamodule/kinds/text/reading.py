@@ -12,13 +12,10 @@ import numpy as np
 from keras_datamodule.engine.store import pooling
 from keras_datamodule.errors import DataError, NoSuchColumnError, quote
 from keras_datamodule.kind import Job
-from keras_datamodule.kind.rows.kind import Screen
-from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.files.access import file_size, read_head, unpacked_name
 from keras_datamodule.readers.files.sources import LineFiles, Source
 from keras_datamodule.readers.formats import is_named_as_table
 from keras_datamodule.readers.matching import fold
-from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.tables import Table
 
 _FILES_TRIED = 8
@@ -75,17 +72,6 @@ def suffixes_of_tables(job: Job, rule: LineRule) -> list[str]:
     files = [path for source in job.sources for path in source.files]
     suffixes = {_suffix_of(path) for path in files if not rule.column_of(path)}
     return pooling.pooled(lambda: suffixes, lambda pieces: sorted(set().union(*pieces)))
-
-
-def screened(chunks: Spool, screens: Sequence[Screen], job: Job) -> Spool:
-    """The rows that pass every screen."""
-
-    def passed(chunk: Chunk) -> Chunk:
-        for screen in screens:
-            chunk = screen(chunk, job.reading.ledger)
-        return chunk
-
-    return Spool(filter(len, map(passed, chunks)), job.reading.scratch) if screens else chunks
 
 
 def _check_plain_text(paths: Sequence[str], job: Job) -> None:

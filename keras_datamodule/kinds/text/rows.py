@@ -20,8 +20,9 @@ from keras_datamodule.features.tokenizer import Markers, Tokenizer
 from keras_datamodule.kind import Batch, Examples, Ids, Job, Json, Overview, Part, Selection
 from keras_datamodule.kind.graph import ServingGraph
 from keras_datamodule.kind.request import Extras
-from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Screen, Wanted
+from keras_datamodule.kind.rows.kind import LoadedRows, RowKind, Wanted
 from keras_datamodule.kind.rows.roles import Roles
+from keras_datamodule.kind.screening import Screen, screened
 from keras_datamodule.kinds.text.admission import admit
 from keras_datamodule.kinds.text.fields import (
     UNMARKED,
@@ -37,7 +38,6 @@ from keras_datamodule.kinds.text.reading import (
     LineRule,
     read_texts,
     report_unused,
-    screened,
     suffixes_of_tables,
 )
 from keras_datamodule.kinds.text.reports import TextReport, TextRowReport

@@ -20,6 +20,7 @@ from keras_datamodule.features.words import RULES
 from keras_datamodule.kind import Job, Json, Overview, Request, Task
 from keras_datamodule.kind.frames import beside_ids
 from keras_datamodule.kind.request import joined
+from keras_datamodule.kind.screening import screened
 from keras_datamodule.kinds.text import decoding, scoring
 from keras_datamodule.kinds.text.kind import TAKES_IDS, TextKind
 from keras_datamodule.kinds.text.parts import source_bounds, units_of
@@ -28,7 +29,6 @@ from keras_datamodule.kinds.text.reading import (
     is_id_array,
     read_texts,
     report_unused,
-    screened,
 )
 from keras_datamodule.kinds.text.reports import StreamReport
 from keras_datamodule.kinds.text.running import RunningIds, RunningText, stream_ids

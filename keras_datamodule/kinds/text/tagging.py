@@ -31,7 +31,8 @@ from keras_datamodule.kind import (
     Task,
 )
 from keras_datamodule.kind.frames import beside_ids
-from keras_datamodule.kind.rows.kind import LoadedRows, Screen
+from keras_datamodule.kind.rows.kind import LoadedRows
+from keras_datamodule.kind.screening import Screen
 from keras_datamodule.kinds.text import scoring, tags
 from keras_datamodule.kinds.text.fields import TextRowState, TokenField
 from keras_datamodule.kinds.text.reading import LineRule
