@@ -14,7 +14,7 @@ from keras_datamodule.kinds.timeseries.splits import series_ends
 from keras_datamodule.kinds.timeseries.state import SeriesState
 from keras_datamodule.kinds.timeseries.succession import Predecessor
 from keras_datamodule.kinds.timeseries.timeline import Arranger, Timeline
-from keras_datamodule.kinds.timeseries.wide import STEP, LengthenedTable
+from keras_datamodule.kinds.timeseries.wide import STEP, UnpivotedTable
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.dates.times import TimeFormat
 from keras_datamodule.readers.tables import Table
@@ -39,12 +39,12 @@ class Arrangement:
 
 
 def arrange(
-    table: Table, roles: SeriesRoles, job: Job, settings: Settings, learnt: SeriesState | None
+    table: Table, roles: SeriesRoles, job: Job, settings: Settings, state: SeriesState | None
 ) -> Arrangement:
     """Puts the rows in order, after those of the source before if this one continues it."""
     is_counted = settings.is_wide and roles.time == (STEP,)
     arranger = _arranger(
-        table, roles, job, replace(settings, freq=1) if is_counted else settings, learnt
+        table, roles, job, replace(settings, freq=1) if is_counted else settings, state
     )
     timeline = arranger.arrange(table)
     if not arranger.is_request:  # Nobody reads a request's ledger.
@@ -88,17 +88,17 @@ def arrange(
 
 
 def _arranger(
-    table: Table, roles: SeriesRoles, job: Job, settings: Settings, learnt: SeriesState | None
+    table: Table, roles: SeriesRoles, job: Job, settings: Settings, state: SeriesState | None
 ) -> Arranger:
     format, times, is_request = TimeFormat(numbers="number"), None, isinstance(job, MemoryJob)
-    if is_request and learnt and len(roles.time) == 1:
-        format, times = plain_times(table.chunks.column(roles.time[0]), learnt.format) or (
+    if is_request and state and len(roles.time) == 1:
+        format, times = plain_times(table.chunks.column(roles.time[0]), state.format) or (
             format,
             None,
         )
-    header = table.header if isinstance(table, LengthenedTable) else None
+    header = table.header if isinstance(table, UnpivotedTable) else None
     if roles.time and times is None:
-        options, known = job.reading.options, learnt.format if learnt else None
+        options, known = job.reading.options, state.format if state else None
         if isinstance(settings.freq, int | float) and not options.time_format:
             options = replace(options, time_format="number")  # Whatever they look like.
         format = TimeFormat.detect((header or table).chunks, roles.time, options, known)
@@ -107,14 +107,14 @@ def _arranger(
         roles.series,
         format,
         settings.freq,
-        learnt.frequency if learnt else None,
+        state.frequency if state else None,
         settings.duplicates,
         settings.end if job.split == "train" else None,
         job.reading.ledger,
         is_request=is_request,
         times=times,
     )
-    if header and not learnt:  # Where many cells are empty, the others would show a longer step.
+    if header and not state:  # Where many cells are empty, the others would show a longer step.
         steps = replace(arranger, series=(), end=None, ledger=Ledger()).arrange(header)
         return replace(arranger, frequency=steps.frequency)
     return arranger

@@ -19,14 +19,14 @@ def target_spans(panel: Panel, split: str) -> Intervals:
 
 def windows_of(panel: Panel, split: str) -> Windows:
     """The windows that the split holds."""
-    shape = panel.layout.shape_of(split)
+    shape = panel.form.shape_of(split)
     return find_windows(shape, panel.firsts, target_spans(panel, split), panel.excluded())
 
 
 def split_examples(panel: Panel, split: str) -> Examples:
     """The split's windows, for the engine."""
     spans = target_spans(panel, split)
-    possible = find_windows(panel.layout.shape_of(split), panel.firsts, spans)
+    possible = find_windows(panel.form.shape_of(split), panel.firsts, spans)
     if not len(possible):
         raise _too_short(panel, split, spans)
     if not len(windows := windows_of(panel, split)):
@@ -35,7 +35,7 @@ def split_examples(panel: Panel, split: str) -> Examples:
     notes |= too_short(panel, possible)
     if split != "train":
         notes |= _never_scored(panel, split, spans, possible)
-    if panel.layout.weighted:
+    if panel.form.fills:
         notes |= filled(panel, spans)
         if not _has_targets(panel, spans):
             notes["windows, none with a real target, so the loss means nothing"] = len(windows)
@@ -43,7 +43,7 @@ def split_examples(panel: Panel, split: str) -> Examples:
         range(len(windows)),
         lambda selection: panel.gather(windows.positions(selection.ids)),
         sources=by_source(panel, windows),
-        weight_rank=1 if panel.layout.squeeze else 2,
+        weight_rank=1 if panel.form.squeeze else 2,
         notes=notes,
     )
 
@@ -72,7 +72,7 @@ def named(panel: Panel, series: np.ndarray) -> str:
 
 def _never_scored(panel: Panel, split: str, spans: Intervals, possible: Windows) -> dict[str, int]:
     """Counts the steps of the span that are no window's target, whatever data is missing."""
-    shape, counts = panel.layout.shape_of(split), np.diff(possible.offsets)
+    shape, counts = panel.form.shape_of(split), np.diff(possible.offsets)
     scored = ((counts - 1) * min(shape.stride, shape.horizon) + shape.horizon).sum()
     remedies = ["continues=True"] * (not panel.part.info["holds_out"])
     remedies += ["eval_stride=1"] * (shape.stride > 1)
@@ -103,10 +103,10 @@ def _count_within(rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np
 
 
 def _too_short(panel: Panel, split: str, spans: Intervals) -> DataError:
-    shape = panel.layout.shape
+    shape = panel.shape
     parts = f"window={shape.window}" + f" + lead={shape.lead}" * bool(shape.lead)
-    parts = f"a lag of {shape.reach} + " * bool(shape.reach) + parts
-    need = f"{shape.span + shape.reach:,} steps ({parts} + {shape.horizon} to forecast)"
+    parts = f"a lag of {shape.longest_lag} + " * bool(shape.longest_lag) + parts
+    need = f"{shape.span + shape.longest_lag:,} steps ({parts} + {shape.horizon} to forecast)"
     longest = int((spans.stops - panel.firsts).max())
     held = int((spans.stops - spans.starts).max())
     if panel.part.info.get("continues") and held < shape.horizon:
@@ -114,7 +114,7 @@ def _too_short(panel: Panel, split: str, spans: Intervals) -> DataError:
             f"The {split} split has no windows: each has {shape.horizon:,} targets, and the "
             f"longest series of `{split}` has {held:,} steps. Shorten `horizon`."
         )
-    if shape.span <= longest < shape.span + shape.reach:
+    if shape.span <= longest < shape.span + shape.longest_lag:
         return DataError(
             f"The {split} split has no windows: each needs {need}, and the longest series has "
             f"{longest:,}. Shorten `lags` to at most {longest - shape.span:,}"
@@ -135,7 +135,7 @@ def _too_short(panel: Panel, split: str, spans: Intervals) -> DataError:
             f"time, pass continues=True, or join the two and pass `{split}_start` or "
             f"`{split}_size`; otherwise shorten `window` or `horizon`."
         )
-    is_cut = (spans.stops < panel.bounds[:, 3]).any()
+    is_cut = (spans.stops < panel.ends).any()
     return DataError(
         f"The {split} split has no windows: each needs {need}, and the longest series has "
         f"{longest:,}{' before its held-out span' * bool(is_cut)}. Shorten `window` or `horizon`"
@@ -145,7 +145,7 @@ def _too_short(panel: Panel, split: str, spans: Intervals) -> DataError:
 
 def all_missing(panel: Panel, split: str, possible: int) -> DataError:
     """The error for a split whose windows are all left out."""
-    if panel.layout.weighted:
+    if panel.form.fills:
         return DataError(
             f"The {split} split has no windows: all {possible:,} begin before some column has had "
             "a value, so there is no past to fill from. Check for an empty column."
@@ -154,11 +154,11 @@ def all_missing(panel: Panel, split: str, possible: int) -> DataError:
         panel.grid.gaps(),
         np.diff(np.union1d(panel.grid.rows, panel.last_rows + 1)).max(),
     )
-    step = panel.learnt.frequency.name(panel.format)
+    step = panel.state.frequency.name(panel.format)
     cause, cure = "a missing value", 'Pass missing="fill", or shorten `window`.'
     if len(gaps.starts):
         cause += (
-            f" or an absent step. Each needs {panel.layout.shape.span:,} steps of {step}; "
+            f" or an absent step. Each needs {panel.shape.span:,} steps of {step}; "
             f"{(gaps.stops - gaps.starts).sum():,} are absent, and the longest run without a gap "
             f"is {longest:,}"
         )

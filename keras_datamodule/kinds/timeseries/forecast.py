@@ -20,8 +20,8 @@ _NO_EXTRAS = Extras()
 def latest_examples(panel: Panel) -> Examples:
     """One example for each series, in input order. What its window lacks is filled, and counted."""
     _check_forecastable(panel)
-    shape = panel.layout.shape
-    padded = np.maximum(shape.window - (panel.bounds[:, 3] - panel.firsts), 0)
+    shape = panel.shape
+    padded = np.maximum(shape.window - (panel.ends - panel.firsts), 0)
     filled = -int(padded.sum())
     every = np.arange(len(padded))
     for series in np.array_split(
@@ -29,7 +29,7 @@ def latest_examples(panel: Panel) -> Examples:
     ):
         window, horizon = _latest(panel, series)
         filled += int(window.lacks(Missing.TARGET | Missing.PAST | Missing.FUTURE).sum())
-        if panel.learnt.roles.future:
+        if panel.state.roles.future:
             filled += int(horizon.lacks(Missing.FUTURE).sum())
 
     def gather(selection: Selection) -> Batch:
@@ -42,11 +42,11 @@ def latest_examples(panel: Panel) -> Examples:
             np.count_nonzero(padded)
         ),
     }
-    lengths = panel.bounds[:, 3] - panel.firsts
+    lengths = panel.ends - panel.firsts
     notes["series too short for the lags, padded with their first row"] = int(
-        np.count_nonzero((lengths >= shape.window) & (lengths < shape.window + shape.reach))
+        np.count_nonzero((lengths >= shape.window) & (lengths < shape.window + shape.longest_lag))
     )
-    lasts = panel.times.instants[panel.grid.locate(np.maximum(panel.bounds[:, 3] - 1, 0))[0]]
+    lasts = panel.times.instants[panel.grid.locate(np.maximum(panel.ends - 1, 0))[0]]
     if panel.has_times and len(early := order[(lasts < lasts.max())[order]]):
         notes["series whose forecast starts earlier than the others'"] = len(early)
         notes["among them"] = named(panel, early)
@@ -55,11 +55,11 @@ def latest_examples(panel: Panel) -> Examples:
 
 def forecast_frame(panel: Panel, outputs: Any, extras: Extras = _NO_EXTRAS) -> pl.DataFrame:
     """A row for each series and step: its key, its time and the targets in original units."""
-    order, horizon = panel.keys.input_order(), panel.layout.shape.horizon
+    order, horizon = panel.keys.input_order(), panel.shape.horizon
     times = _latest(panel, order)[1]
     places = panel.key_columns(np.repeat(order, horizon))
     places.append(panel.format.column(panel.time_name, times.times().instants))
-    values = as_forecasts(outputs, horizon, len(panel.learnt.roles.targets))
+    values = as_forecasts(outputs, horizon, len(panel.state.roles.targets))
     return frame_of(panel, places, by_target(panel, values, times.starts, order, extras))
 
 
@@ -74,7 +74,7 @@ def by_target(
             f"`quantiles`. Received: {count} number(s) for each step and target."
         )
     values, columns = panel.original(values, starts, series), {}
-    for index, name in enumerate(panel.learnt.roles.targets):
+    for index, name in enumerate(panel.state.roles.targets):
         numbered = [name] if count == 1 else [f"{name}_{k}" for k in range(count)]
         names = enumerate(extras.quantile_columns(name) or numbered)
         columns[name] = [pl.Series(own, values[:, :, k, index].ravel()) for k, own in names]
@@ -86,7 +86,7 @@ def frame_of(
 ) -> pl.DataFrame:
     """Puts the columns that say where a row is before the others. A user's names come first."""
     values = [column for own in columns.values() for column in own]
-    keys = panel.learnt.roles.series
+    keys = panel.state.roles.series
     first = int(len(panel.part.info["units"]) > 1)  # Where the keys begin, after `source`.
     taken, renamed = {*keys, *(column.name for column in values)}, []
     for index, column in enumerate(places):
@@ -116,8 +116,8 @@ def as_forecasts(outputs: Any, horizon: int, targets: int) -> np.ndarray:
 
 
 def _latest(panel: Panel, series: np.ndarray) -> tuple[Stretch, Stretch]:
-    shape = panel.layout.shape
-    starts = panel.bounds[series, 3] - shape.window
+    shape = panel.shape
+    starts = panel.ends[series] - shape.window
     return (
         panel.stretch(starts, 0, shape.window, series),
         panel.stretch(starts, shape.offset, shape.horizon, series),
@@ -125,7 +125,7 @@ def _latest(panel: Panel, series: np.ndarray) -> tuple[Stretch, Stretch]:
 
 
 def _check_forecastable(panel: Panel) -> None:
-    roles, shape, ends = panel.learnt.roles, panel.layout.shape, panel.bounds[:, 3]
+    roles, shape, ends = panel.state.roles, panel.shape, panel.ends
     if not roles.future:
         return
     for series in np.flatnonzero(ends == panel.firsts)[:1]:
@@ -134,7 +134,7 @@ def _check_forecastable(panel: Panel) -> None:
             "is nothing to forecast from. Give its history as well as its future rows."
         )
     ahead, needed = panel.grid.position_of(panel.last_rows) + 1 - ends, shape.lead + shape.horizon
-    if not panel.layout.weighted:  # Only missing="fill" lets a step borrow another's values.
+    if not panel.form.fills:  # Only missing="fill" lets a step borrow another's values.
         stops = ends + np.clip(ahead, 0, needed)
         starts = np.minimum(ends + shape.lead, stops)
         rows = panel.grid.rows_before(stops) - panel.grid.rows_before(starts)

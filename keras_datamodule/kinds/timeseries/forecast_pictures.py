@@ -26,7 +26,7 @@ def draw_forecasts(
     target: str | None = None,
 ) -> None:
     """A panel for each chosen series. `panels` are the stored sources, which supply the history."""
-    roles = panels[0].learnt.roles
+    roles = panels[0].state.roles
     targets = [checks.choice("target", target, roles.targets)] if target else roles.targets
     wanted = [*roles.series, _ours(frame, panels[0].time_name)]
     if not set(wanted) <= set(frame.columns) or not _forecasts(frame, targets[0]):
@@ -93,7 +93,7 @@ def _draw(axes: Axes, panels: Sequence[Panel], frame: pl.DataFrame, name: str) -
     time, cutoff = (_ours(frame, column) for column in (panels[0].time_name, "cutoff"))
     runs, cutoffs = [frame], []
     if cutoff in frame:
-        if panels[0].layout.shape.horizon == 1:  # Single steps make one line.
+        if panels[0].shape.horizon == 1:  # Single steps make one line.
             runs = frame.sort(time).partition_by("fold") if "fold" in frame else [frame.sort(time)]
         else:
             runs = _side_by_side(frame, time, cutoff)
@@ -131,7 +131,7 @@ def _draw_history(
     axes: Axes, panels: Sequence[Panel], shown: pl.DataFrame, time: str, name: str
 ) -> None:
     """The steps before the first forecast, from the source that has the frame's truth."""
-    roles, truth = panels[0].learnt.roles, f"{name}_truth"
+    roles, truth = panels[0].state.roles, f"{name}_truth"
     key = {column: [str(shown[column][0])] for column in roles.series}
     for panel in panels[::-1]:
         if (places := panel.keys.find_in(key, 1)).max() < 0:
@@ -139,9 +139,7 @@ def _draw_history(
         rows = np.arange(panel.first_rows[series := places.argmax()], panel.last_rows[series] + 1)
         times = panel.format.column(time, panel.times.instants[rows])
         first = int((times < shown[time][0]).sum())
-        rows = rows[
-            (start := max(0, first - max(panel.layout.shape.window, len(shown)))) : first + 1
-        ]
+        rows = rows[(start := max(0, first - max(panel.shape.window, len(shown)))) : first + 1]
         values = panel.targets(rows, np.full(len(rows), series))[:, roles.targets.index(name)]
         known = shown[truth][0] if truth in shown else None
         if first and (known is None or np.isclose(values[-1], known, rtol=1e-4, atol=1e-4)):

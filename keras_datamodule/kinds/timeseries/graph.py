@@ -20,8 +20,8 @@ from keras_datamodule.kind.graph import (
 from keras_datamodule.kind.request import Extras
 from keras_datamodule.kinds.timeseries import graph_sample
 from keras_datamodule.kinds.timeseries.forecast import as_forecasts
-from keras_datamodule.kinds.timeseries.graph_clock import Moments
-from keras_datamodule.kinds.timeseries.graph_dates import calendar_channels, place_in
+from keras_datamodule.kinds.timeseries.graph_clock import GraphTimes
+from keras_datamodule.kinds.timeseries.graph_dates import calendar_channels, span_of
 from keras_datamodule.kinds.timeseries.graph_panel import GraphPanel, PanelMaker
 from keras_datamodule.kinds.timeseries.panel import LONGEST_FILL, BatchForm
 from keras_datamodule.kinds.timeseries.settings import Settings
@@ -65,11 +65,11 @@ class _SeriesGraph:
             functools.partial(graph_sample.as_source, state=state, settings=settings),
         )
 
-    def times_at(self, panel: GraphPanel, rows: tf.Tensor, beyond: tf.Tensor) -> Moments:
+    def times_at(self, panel: GraphPanel, rows: tf.Tensor, beyond: tf.Tensor) -> GraphTimes:
         """The times of the steps that lie so far beyond these rows."""
         return self.clock.advance(panel.times.take(rows), beyond)
 
-    def places(self, fields: Fields, origins: tf.Tensor, times: Moments) -> Tensors:
+    def places(self, fields: Fields, origins: tf.Tensor, times: GraphTimes) -> Tensors:
         """The columns that say which series and time each row of the outputs is for."""
         columns = {name: tf.gather(fields[name], origins) for name in self.roles.series}
         name = self.clock.name
@@ -107,7 +107,7 @@ class ForecastGraph(_SeriesGraph):
             x["future"] = tf.concat(future, axis=2)
         if panel.static is not None:
             x["static"] = panel.static
-        ahead = Moments(*(tf.reshape(part[:, shape.window :], [-1]) for part in times))
+        ahead = GraphTimes(*(tf.reshape(part[:, shape.window :], [-1]) for part in times))
         places = self.places(fields, tf.repeat(panel.origins, shape.horizon), ahead)
         return x if len(x) > 1 or form.as_dict else x["past"], (panel, scale, places)
 
@@ -118,7 +118,7 @@ class ForecastGraph(_SeriesGraph):
         refuse_rows(panel.ends == panel.firsts, self.roles.targets[0], problem, panel.origins)
         needed = self.form.shape.lead + self.form.shape.horizon
         is_short = panel.lasts + 1 - panel.ends < needed
-        if not self.form.weighted:  # Only missing="fill" lets a step borrow another's values.
+        if not self.form.fills:  # Only missing="fill" lets a step borrow another's values.
             is_short |= tf.reduce_any(beyond != 0, 1)
         problem = f"this series needs rows for {needed} step(s) after its last target."
         refuse_rows(is_short, self.roles.future[0], problem, panel.origins)
@@ -159,9 +159,9 @@ class WindowGraph(_SeriesGraph):
         problem = f"no series has the {shape.window} steps of a window."
         refuse_rows(~tf.reduce_any(last_starts >= panel.firsts)[None], self.roles.past[0], problem)
         starts = self._starts(panel, last_starts)
-        series = place_in(panel.firsts, starts)
+        series = span_of(panel.firsts, starts)
         steps = starts[:, None] + np.arange(shape.window)
-        rows = place_in(panel.positions, steps)
+        rows = span_of(panel.positions, steps)
         x = tf.gather(panel.values, rows)
         x = _standardized(x)[0] if self.form.per_window else x
         beyond = steps[:, -1] - tf.gather(panel.positions, rows[:, -1])
@@ -173,7 +173,7 @@ class WindowGraph(_SeriesGraph):
         window, stride = self.form.shape.window, self.form.shape.stride
         # Each row owns the windows that start from it up to the next row.
         positions = panel.positions
-        series = place_in(panel.firsts, positions)
+        series = span_of(panel.firsts, positions)
         nexts = tf.concat([positions[1:], positions[-1:] + 1], 0)
         is_long = nexts - positions - 1 > LONGEST_FILL
         middle = tf.where(is_long, tf.maximum(nexts - window + 1, positions + 1), positions + 1)

@@ -15,7 +15,7 @@ _MINUTE = 60 * SECOND
 _ZONE_DAYS = np.arange(np.datetime64("1900-01-01"), np.datetime64("2101-01-01")).astype(np.int64)
 
 
-class Moments(NamedTuple):
+class GraphTimes(NamedTuple):
     """`Times` as tensors. `offsets` are in microseconds, and 0 where no zone is known."""
 
     instants: tf.Tensor
@@ -26,9 +26,9 @@ class Moments(NamedTuple):
         """What the local clock showed."""
         return self.instants + self.offsets
 
-    def take(self, rows: tf.Tensor) -> "Moments":
+    def take(self, rows: tf.Tensor) -> "GraphTimes":
         """The given rows."""
-        return Moments(tf.gather(self.instants, rows), tf.gather(self.offsets, rows))
+        return GraphTimes(tf.gather(self.instants, rows), tf.gather(self.offsets, rows))
 
 
 class Clock:
@@ -44,7 +44,7 @@ class Clock:
         self.takes_numbers = format.numbers in ("number", "year", *EPOCH_UNITS)
         self._changes = _changes_of(format) if format.aware and format.zone else None
 
-    def read(self, cells: tf.Tensor, series: tf.Tensor) -> Moments:
+    def read(self, cells: tf.Tensor, series: tf.Tensor) -> GraphTimes:
         """The times of a request's rows, given the number of each one's series."""
         if self.takes_numbers:
             refuse_rows(~tf.math.is_finite(cells), self.name, "the time is missing.")
@@ -110,12 +110,14 @@ class Clock:
     def _offsets_at(self, instants: tf.Tensor) -> tf.Tensor:
         assert self._changes is not None
         starts, offsets = self._changes
-        return tf.gather(offsets, dates.place_in(starts, instants))
+        return tf.gather(offsets, dates.span_of(starts, instants))
 
-    def _at(self, instants: tf.Tensor, offsets: tf.Tensor) -> Moments:
-        return Moments(instants, offsets if self._changes is None else self._offsets_at(instants))
+    def _at(self, instants: tf.Tensor, offsets: tf.Tensor) -> GraphTimes:
+        return GraphTimes(
+            instants, offsets if self._changes is None else self._offsets_at(instants)
+        )
 
-    def jumps(self, times: Moments) -> tuple[tf.Tensor, tf.Tensor]:
+    def jumps(self, times: GraphTimes) -> tuple[tf.Tensor, tf.Tensor]:
         """`Frequency.jumps`, from the row before to each row. A weekend is between steps."""
         frequency, size = self.frequency, self.frequency.size
         distinct = times.instants != tf.roll(times.instants, 1, 0)
@@ -135,7 +137,7 @@ class Clock:
             between |= dates.weekday(times.wall // DAY) > 4
         return jumps, between | (distinct & (jumps <= 0))
 
-    def advance(self, times: Moments, steps: tf.Tensor) -> Moments:
+    def advance(self, times: GraphTimes, steps: tf.Tensor) -> GraphTimes:
         """`Frequency.advance`."""
         frequency, moved = self.frequency, steps * self.frequency.size
         if frequency.unit != "fixed":
@@ -158,7 +160,7 @@ class Clock:
         goes_forward = (dates.weekday(days) > 4) & (frequency.roll == "forward")
         return dates.business_day(dates.business_days(days) + tf.cast(goes_forward, tf.int64))
 
-    def spell(self, times: Moments) -> tf.Tensor:
+    def spell(self, times: GraphTimes) -> tf.Tensor:
         """`TimeFormat.column`, with ISO 8601 text for dates."""
         format = self.format
         if not format.is_dated:

@@ -63,7 +63,7 @@ def spell(wall: tf.Tensor, has_clock: bool, offsets: tf.Tensor | None) -> tf.Ten
     return tf.strings.join(parts)
 
 
-def place_in(bounds: np.ndarray | tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+def span_of(bounds: np.ndarray | tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     """The index of the last bound at or before each value, for values of any shape."""
     found = tf.searchsorted(bounds, tf.reshape(values, [-1]), "right", tf.int64) - 1
     return tf.ensure_shape(tf.reshape(found, tf.shape(values)), values.shape)
@@ -71,7 +71,7 @@ def place_in(bounds: np.ndarray | tf.Tensor, values: tf.Tensor) -> tf.Tensor:
 
 def month_of(days: tf.Tensor) -> tf.Tensor:
     """The month that each day lies in."""
-    return place_in(_MONTH_STARTS, days) + _FIRST_MONTH
+    return span_of(_MONTH_STARTS, days) + _FIRST_MONTH
 
 
 def first_day(months: tf.Tensor) -> tf.Tensor:

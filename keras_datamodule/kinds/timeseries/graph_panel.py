@@ -11,8 +11,8 @@ from keras_datamodule.features import graph
 from keras_datamodule.features.categorical import UNKNOWN
 from keras_datamodule.features.graph_scalers import fitted_by_group, scaled
 from keras_datamodule.kind.graph import refuse_rows
-from keras_datamodule.kinds.timeseries.graph_clock import Clock, Moments
-from keras_datamodule.kinds.timeseries.graph_dates import place_in
+from keras_datamodule.kinds.timeseries.graph_clock import Clock, GraphTimes
+from keras_datamodule.kinds.timeseries.graph_dates import span_of
 from keras_datamodule.kinds.timeseries.settings import Settings
 from keras_datamodule.kinds.timeseries.state import SeriesState
 
@@ -35,7 +35,7 @@ class GraphPanel:
     """
 
     positions: tf.Tensor
-    times: Moments
+    times: GraphTimes
     values: tf.Tensor
     static: tf.Tensor | None
     origins: tf.Tensor
@@ -48,7 +48,7 @@ class GraphPanel:
     def locate(self, steps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """For `[series, length]` positions: the row that stands for each, and how far before."""
         inside = tf.minimum(tf.maximum(steps, self.firsts[:, None]), self.lasts[:, None])
-        rows = place_in(self.positions, inside)
+        rows = span_of(self.positions, inside)
         return rows, steps - tf.gather(self.positions, rows)
 
 
@@ -99,7 +99,7 @@ class PanelMaker:
             center, spread = self._scales(keys, values, series, history)
             by_row = [usual := tf.gather(center, series), tf.gather(spread, series)]
             center, spread = center[:, None], spread[:, None]
-        filled = _filled_forward(values, place_in(positions, tf.gather(firsts, series)))
+        filled = _filled_forward(values, span_of(positions, tf.gather(firsts, series)))
         filled = tf.where(tf.math.is_nan(filled), usual, filled)
         rounded = _rounded(scaled(scaler, filled, *by_row) if scaler else filled, roles.dynamic)
         return GraphPanel(
@@ -119,13 +119,13 @@ class PanelMaker:
             columns.append(column)
         return tf.stack(columns, axis=1)
 
-    def _in_order(self, fields: graph.Fields, codes: tf.Tensor) -> tuple[Any, Moments, Any]:
+    def _in_order(self, fields: graph.Fields, codes: tf.Tensor) -> tuple[Any, GraphTimes, Any]:
         """The request's rows by series and time, with their times and their positions."""
         clock, order = self.clock, tf.argsort(codes, stable=True)
         if not self._roles.time:
             series, positions = tf.gather(codes, order), _counting(codes)
             steps = positions - tf.gather(tf.math.segment_min(positions, series), series)
-            return order, Moments(steps, tf.zeros_like(steps)), positions
+            return order, GraphTimes(steps, tf.zeros_like(steps)), positions
         times = clock.read(fields[clock.name], codes)
         order = tf.argsort(times.instants, stable=True)
         order = tf.gather(order, tf.argsort(tf.gather(codes, order), stable=True))
@@ -141,7 +141,9 @@ class PanelMaker:
         with tf.control_dependencies(checks):
             return order, times, tf.cumsum(tf.where(follows, jumps, 1)) - 1
 
-    def _merged(self, positions: Any, series: Any, times: Moments, values: Any) -> tuple[Any, ...]:
+    def _merged(
+        self, positions: Any, series: Any, times: GraphTimes, values: Any
+    ) -> tuple[Any, ...]:
         """One row for each step, as `duplicates` says."""
         steps, groups = tf.unique(positions, tf.int64)
         rows, how = _counting(groups), self._settings.duplicates
@@ -160,7 +162,7 @@ class PanelMaker:
         return steps, tf.gather(series, firsts), times.take(firsts), merged
 
     def _without_gaps(
-        self, positions: Any, series: Any, times: Moments, values: Any
+        self, positions: Any, series: Any, times: GraphTimes, values: Any
     ) -> tuple[Any, ...]:
         """Gives each absent step a row that holds the `fill_value`s."""
         names, total = self._roles.dynamic, positions[-1] + 1
@@ -169,7 +171,7 @@ class PanelMaker:
             [tf.debugging.Assert(total < _MOST_CELLS // len(names), [problem])]
         ):
             every = tf.range(tf.identity(total))
-        rows = place_in(positions, every)
+        rows = span_of(positions, every)
         beyond = every - tf.gather(positions, rows)
         fills = np.array([self._settings.fill_value.get(name, _NAN) for name in names], np.float64)
         values = tf.where(beyond[:, None] > 0, fills, tf.gather(values, rows))

@@ -7,7 +7,7 @@ import polars as pl
 import tensorflow as tf
 
 from keras_datamodule.features.graph_inputs import UNSEEN, GraphInput, generator_for, to_few_digits
-from keras_datamodule.kinds.timeseries.graph_clock import Clock, Moments
+from keras_datamodule.kinds.timeseries.graph_clock import Clock, GraphTimes
 from keras_datamodule.kinds.timeseries.settings import Settings
 from keras_datamodule.kinds.timeseries.state import SeriesState
 from keras_datamodule.kinds.timeseries.wide import SERIES, STEP, VALUE
@@ -24,7 +24,10 @@ def series_inputs(
 ) -> dict[str, GraphInput]:
     """A row of the request is one step of one series, even if train was wide."""
     roles, keys = state.roles, _keys(state, settings)
-    count, history = len(next(iter(keys.values()), [0])), shape.window + shape.reach + _SPARE_STEPS
+    count, history = (
+        len(next(iter(keys.values()), [0])),
+        shape.window + shape.longest_lag + _SPARE_STEPS,
+    )
     steps = np.arange(history + (shape.lead + shape.horizon if roles.future else 0))
     steps = steps[steps != history - _GAP] if roles.time else steps
     series, steps = np.repeat(np.arange(count), len(steps)), np.tile(steps, count)
@@ -108,6 +111,6 @@ def _times(clock: Clock, steps: np.ndarray) -> list[Any]:
     times = frequency.advance(times, steps + format.is_dated, format)
     if format.numbers in EPOCH_UNITS:
         return [int(one) * EPOCH_UNITS[format.numbers] // SECOND for one in times.instants]
-    moments = Moments(tf.constant(times.instants), tf.constant(times.wall - times.instants))
+    moments = GraphTimes(tf.constant(times.instants), tf.constant(times.wall - times.instants))
     spelled = clock.spell(moments).numpy().tolist()
     return spelled if clock.takes_numbers else [text.decode() for text in spelled]

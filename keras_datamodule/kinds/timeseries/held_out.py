@@ -13,14 +13,14 @@ from keras_datamodule.kind import Request, Task
 from keras_datamodule.kinds.timeseries import forecast
 from keras_datamodule.kinds.timeseries.examples import target_spans, windows_of
 from keras_datamodule.kinds.timeseries.panel import Panel
-from keras_datamodule.kinds.timeseries.values import blocks
+from keras_datamodule.kinds.timeseries.values import row_blocks
 
 EARLIER = "earlier parts"  # In a part of its own source: those of the sources before it.
 
 
 def truth_frame(panel: Panel, request: Request, outputs: Any) -> pl.DataFrame:
     """A row for each window and step: series, time, `cutoff`, `lead`, forecasts and truth."""
-    shape, targets = panel.layout.shape, panel.learnt.roles.targets
+    shape, targets = panel.shape, panel.state.roles.targets
     starts = _starts(panel, request)
     values, frames = forecast.as_forecasts(outputs, shape.horizon, len(targets)), []
     for block in panel.blocks(len(starts)):
@@ -45,13 +45,13 @@ def truth_frame(panel: Panel, request: Request, outputs: Any) -> pl.DataFrame:
 
 def forecast_tasks(panel: Panel, frame: pl.DataFrame, request: Request) -> list[Task]:
     """A task for each target. Its groups are the series."""
-    targets, starts = panel.learnt.roles.targets, _starts(panel, request)
+    targets, starts = panel.state.roles.targets, _starts(panel, request)
     if not request.extras.quantiles and targets[0] not in frame:
         raise ValueError(
             "The model gives several numbers for each target and step. If they are quantiles, "
             "pass `quantiles`."
         )
-    series = np.repeat(panel.series_at(starts), panel.layout.shape.horizon)
+    series = np.repeat(panel.series_at(starts), panel.shape.horizon)
 
     @functools.cache
     def errors(season: int) -> np.ndarray:
@@ -91,24 +91,24 @@ def naive_errors(panel: Panel, split: str, season: int) -> np.ndarray:
     spans = target_spans(panel, split)
     sums = _changes(panel, spans.stops if split == "train" else spans.starts, season)
     earlier: Sequence[Any] = () if panel.part.info["holds_out"] else panel.part.get(EARLIER, ())
-    for other in (Panel(part, panel.learnt, panel.layout) for part in earlier):
+    for other in (Panel(part, panel.state, panel.form) for part in earlier):
         places = panel.keys.find_in(other.keys.state(), len(other.firsts))
-        stops = other.bounds[:, 3].copy()
+        stops = other.ends.copy()
         if panel.has_times:  # Where the two overlap, the scored steps are no history.
             limits = np.full(len(stops), np.iinfo(np.int64).max)
             limits[places[places >= 0]] = panel.times.instants[panel.first_rows[places >= 0]]
             stops = np.minimum(stops, other.positions_at(limits))
         sums[:, places >= 0] += _changes(other, stops, season)[:, places[places >= 0]]
     if (is_new := sums[1] == 0).any():
-        first_targets = np.minimum(panel.firsts + panel.layout.shape.offset, spans.stops)
+        first_targets = np.minimum(panel.firsts + panel.shape.offset, spans.stops)
         sums = np.where(is_new, _changes(panel, first_targets, season), sums)
     return sums[0] / np.where(sums[1], sums[1], np.nan)
 
 
 def _changes(panel: Panel, stops: np.ndarray, season: int) -> np.ndarray:
     """`[2, series, targets]`: the sum of the absolute changes before `stops`, and their number."""
-    sums = np.zeros((2, len(stops), len(panel.learnt.roles.targets)))
-    for block in blocks(panel.part["past"]):
+    sums = np.zeros((2, len(stops), len(panel.state.roles.targets)))
+    for block in row_blocks(panel.part["past"]):
         rows = np.arange(block.start, block.stop)
         positions = panel.grid.position_of(rows)
         series = panel.series_at(positions)

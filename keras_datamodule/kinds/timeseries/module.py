@@ -144,7 +144,7 @@ class TimeSeriesDataModule(TableModule):
         form = BatchForm(
             Shape(self.window, self.horizon or 1, self.lead, self.stride, max(listed, default=0)),
             squeeze=horizon is None,
-            weighted=missing == "fill",
+            fills=missing == "fill",
             as_dict=checks.flag("as_dict", as_dict),
             eval_stride=checks.optional_integer("eval_stride", eval_stride),
             lags=listed,

@@ -40,13 +40,13 @@ class BatchForm:
 
     Attributes:
         squeeze: Whether `y` is the next step alone, without an axis for the horizon.
-        weighted: Whether missing targets get weight 0, rather than their windows being left out.
+        fills: Whether missing targets get weight 0, rather than their windows being left out.
         per_window: Whether each window's targets are standardised by its inputs.
     """
 
     shape: Shape
     squeeze: bool
-    weighted: bool
+    fills: bool
     as_dict: bool
     eval_stride: int | None = None
     lags: tuple[int, ...] = ()
@@ -66,11 +66,12 @@ class Panel:
         bounds: `[series, 4]` positions: where train, eval and test begin, and where history ends.
     """
 
-    def __init__(self, part: Part, learnt: SeriesState, layout: BatchForm) -> None:
-        self.part, self.learnt, self.layout = part, learnt, layout
+    def __init__(self, part: Part, state: SeriesState, form: BatchForm) -> None:
+        self.part, self.state, self.form = part, state, form
+        self.shape = form.shape
         self.grid = Grid(part["segment_rows"], part["segment_positions"])
         self.bounds: np.ndarray = part["bounds"]
-        self.firsts = np.ascontiguousarray(self.bounds[:, 0])
+        self.firsts, self.ends = np.ascontiguousarray(self.bounds[:, 0]), self.bounds[:, 3]
         self.format = TimeFormat(**part.info["time_format"])
         self.times = Times(part["instants"], part.get("offsets"))
         self.first_rows = self.grid.locate(self.firsts)[0]
@@ -88,17 +89,17 @@ class Panel:
     @property
     def has_times(self) -> bool:
         """Whether the source gave times, as opposed to steps that are only counted."""
-        return bool(self.learnt.roles.time) and not self.part.info.get("is_counted")
+        return bool(self.state.roles.time) and not self.part.info.get("is_counted")
 
     @property
     def time_name(self) -> str:
         """What the column of times is called in a frame of predictions."""
-        time = self.learnt.roles.time
+        time = self.state.roles.time
         return time[0] if len(time) == 1 else "time" if time else "step"
 
     def key_columns(self, series: np.ndarray) -> list[pl.Series]:
         """The columns that name these series in a frame of predictions."""
-        columns = [self.keys.frame[name][series] for name in self.learnt.roles.series]
+        columns = [self.keys.frame[name][series] for name in self.state.roles.series]
         if len(self.part.info["units"]) > 1:
             columns.insert(0, pl.Series("source", self.keys.sources[series]))
         return columns
@@ -111,21 +112,23 @@ class Panel:
 
     def blocks(self, windows: int) -> Iterator[slice]:
         """Cuts so many windows into as many at a time as take a few megabytes."""
-        step = _BLOCK_CELLS // (self.layout.shape.span * self.part["past"].shape[1]) + 1
+        step = _BLOCK_CELLS // (self.shape.span * self.part["past"].shape[1]) + 1
         return (slice(start, start + step) for start in range(0, windows, step))
 
     def in_long_gaps(self) -> Intervals:
         """The windows that lie wholly in a gap too long to fill."""
         gaps = self.grid.gaps()
         long = gaps.stops - gaps.starts > LONGEST_FILL
-        return Intervals(gaps.starts[long], gaps.stops[long]).holding(self.layout.shape.span)
+        return Intervals(gaps.starts[long], gaps.stops[long]).holding(self.shape.span)
 
     def excluded(self) -> Intervals:
         """The windows that missing data rules out."""
-        shape, gaps, lags = self.layout.shape, self.grid.gaps(), self.layout.lags
-        if self.layout.weighted:
+        shape, gaps, lags = self.shape, self.grid.gaps(), self.form.lags
+        if self.form.fills:
             early = self.lacking(Missing.HISTORY)
-            return Intervals.union(self.in_long_gaps(), early, early.touched_by(-shape.reach, 1))
+            return Intervals.union(
+                self.in_long_gaps(), early, early.touched_by(-shape.longest_lag, 1)
+            )
 
         def touching(bits: int, offset: int, length: int) -> Intervals:
             return Intervals.union(gaps, self.lacking(bits)).touched_by(offset, length)
@@ -138,27 +141,27 @@ class Panel:
 
     def gather(self, starts: np.ndarray) -> Batch:
         """The windows that start at these positions."""
-        shape, layout = self.layout.shape, self.layout
+        shape, form = self.shape, self.form
         outputs = self.stretch(starts, shape.offset, shape.horizon)
         x, scale = self.inputs(self.stretch(starts, 0, shape.window), outputs)
         y, weights = outputs.take(self._targets), None
         if scale:
             y = scale.apply(y)
-        if layout.weighted:
+        if form.fills:
             weights = (~outputs.lacks(Missing.TARGET)).astype(np.float32)
-        if layout.squeeze:
+        if form.squeeze:
             y, weights = y[:, 0], None if weights is None else weights[:, 0]
         return Batch(x, y, weights)
 
     def inputs(self, window: "Stretch", horizon: "Stretch") -> tuple[Any, WindowScale | None]:
         """`x`, for the steps of some windows and of their horizons, and each window's own scale."""
         past, scale = window.take(self.part["past"]), None
-        if self.layout.per_window:
+        if self.form.per_window:
             scale = standardize(past[:, :, : self._targets.shape[1]])
-        if self.layout.lags:
+        if self.form.lags:
             lagged = (
                 self.stretch(window.starts, -lag, window.length, window.owners).take(self._targets)
-                for lag in self.layout.lags
+                for lag in self.form.lags
             )
             past = np.concatenate([past, *(map(scale.apply, lagged) if scale else lagged)], axis=2)
         x = {"past": past}
@@ -166,14 +169,14 @@ class Panel:
             x["future"] = np.concatenate([window.future(), horizon.future()], axis=1)
         if "static" in self.part:
             x["static"] = self.part["static"][window.series]
-        return x if len(x) > 1 or self.layout.as_dict else x["past"], scale
+        return x if len(x) > 1 or self.form.as_dict else x["past"], scale
 
     def original(
         self, values: np.ndarray, starts: np.ndarray, series: np.ndarray | None = None
     ) -> np.ndarray:
         """Undoes every scaling of `[windows, ..., targets]`. The rest is as for `stretch`."""
-        window = self.stretch(starts, 0, self.layout.shape.window, series)
-        if self.layout.per_window:  # Gathered as `inputs` does, so that it rounds alike.
+        window = self.stretch(starts, 0, self.shape.window, series)
+        if self.form.per_window:  # Gathered as `inputs` does, so that it rounds alike.
             past = window.take(self.part["past"])
             values = standardize(past[:, :, : self._targets.shape[1]]).invert(values)
         return self.unscale(values, window.series, slice(self._targets.shape[1])).astype(np.float64)
@@ -201,7 +204,7 @@ class Panel:
 
     @functools.cached_property
     def _targets(self) -> np.ndarray:
-        return self.part["past"][:, : len(self.learnt.roles.targets)]
+        return self.part["past"][:, : len(self.state.roles.targets)]
 
     def stretch(
         self, starts: np.ndarray, offset: int, length: int, series: np.ndarray | None = None
@@ -225,14 +228,14 @@ class Panel:
 
     def time_at(self, rows: np.ndarray, beyond: np.ndarray) -> Times:
         """The times of the steps that lie so far beyond these rows."""
-        return self.learnt.frequency.advance(self.times.take(rows), beyond, self.format)
+        return self.state.frequency.advance(self.times.take(rows), beyond, self.format)
 
     def unscale(self, values: np.ndarray, series: np.ndarray, columns: slice) -> np.ndarray:
         """`[rows, ..., columns]` of `past`, in original units, given the series of each row."""
         return scaler.invert(values, series) if (scaler := self._scaler(columns)) else values
 
     def _scaler(self, columns: slice) -> Scaler | None:
-        scaler = self.learnt.dynamic.scaler
+        scaler = self.state.dynamic.scaler
         if scaler and "center" in self.part:
             scaler = Scaler(scaler.method, self.part["center"], self.part["spread"])
         return scaler and scaler.select(columns)
@@ -313,7 +316,7 @@ class Stretch:
 
     def future(self) -> np.ndarray:
         """The known-future channels. An absent step has its own calendar features."""
-        values, fields = self.take(self.panel.part["future"]), self.panel.learnt.calendar
+        values, fields = self.take(self.panel.part["future"]), self.panel.state.calendar
         if fields and self.patch and self.patch.beyond.any():
             absent = np.nonzero(self.patch.beyond)
             times = self.panel.time_at(self.patch.rows[absent], self.patch.beyond[absent])

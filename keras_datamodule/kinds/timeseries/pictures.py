@@ -20,7 +20,7 @@ INPUT, TRUTH, FORECAST = "#7a7a7a", "#222222", "#d1453b"
 def draw_series(figure: Figure, panels: Mapping[str, Panel]) -> None:
     """The first few series or targets, coloured by split, above one training window."""
     train = panels["train"]
-    rows, last = draw_splits(figure, panels, len(train.learnt.roles.targets))
+    rows, last = draw_splits(figure, panels, len(train.state.roles.targets))
     windows = windows_of(train, "train")
     start = windows.positions(np.array([(windows.offsets[1] - 1) // 2]))
     _draw_window(last, train, start, 0)
@@ -50,9 +50,9 @@ def draw_splits(
 
 def forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> Figure:
     """Windows spread over the split, each with its forecast."""
-    windows, targets = windows_of(panel, split), len(panel.learnt.roles.targets)
+    windows, targets = windows_of(panel, split), len(panel.state.roles.targets)
     starts = windows.positions(np.unique(np.linspace(0, len(windows) - 1, _MOST_LINES).astype(int)))
-    outputs = as_forecasts(predict(panel.gather(starts)), panel.layout.shape.horizon, targets)
+    outputs = as_forecasts(predict(panel.gather(starts)), panel.shape.horizon, targets)
     outputs = panel.original(outputs, starts)
 
     def fill(figure: Figure) -> None:
@@ -72,7 +72,7 @@ def forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> Figu
 
 def _draw_window(axes: Axes, panel: Panel, start: np.ndarray, target: int) -> np.ndarray:
     """Draws a window's input and truth, and returns the times of its horizon."""
-    shape = panel.layout.shape
+    shape = panel.shape
     axes.plot(*_line(panel.stretch(start, 0, shape.window), target), INPUT, lw=1, label="input")
     times, truth = _line(panel.stretch(start, shape.offset, shape.horizon), target)
     axes.plot(times, truth, TRUTH, lw=1, marker=".", ms=3, label="truth")
@@ -96,7 +96,7 @@ def _span(panel: Panel, split: str, series: int, target: int) -> tuple[np.ndarra
     rows = np.arange(first, stop, step)
     owners = np.full(len(rows), series)
     values = panel.unscale(panel.part["past"][rows], owners, slice(_inputs(panel)))[:, target]
-    bit = Missing.TARGET if panel.learnt.roles.targets else Missing.PAST
+    bit = Missing.TARGET if panel.state.roles.targets else Missing.PAST
     values = np.where(panel.part["flags"][rows] & np.uint8(bit), np.nan, values)
     times = _axis(panel, panel.times.take(rows).wall)
     gaps = np.flatnonzero(np.diff(panel.grid.position_of(rows)) >= 2 * step) + 1
@@ -117,7 +117,7 @@ def _same_series(train: Panel, series: int, other: Panel) -> int | None:
 
 
 def _title(panel: Panel, series: int, target: int) -> str:
-    return printable(panel.learnt.roles.dynamic[target]) + panel.keys.phrase(series)
+    return printable(panel.state.roles.dynamic[target]) + panel.keys.phrase(series)
 
 
 def _axis(panel: Panel, wall: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from keras_datamodule.kinds.timeseries.roles import SeriesRoles
 from keras_datamodule.kinds.timeseries.scaling import Scaling, either, fit_by_series, of_series
 from keras_datamodule.kinds.timeseries.settings import Settings
 from keras_datamodule.kinds.timeseries.state import SeriesState
-from keras_datamodule.kinds.timeseries.values import ValueReader, blocks, fill_forward
+from keras_datamodule.kinds.timeseries.values import ValueReader, fill_forward, row_blocks
 from keras_datamodule.kinds.timeseries.wide import STEP
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.tables import Table
@@ -38,11 +38,11 @@ class Preparation:
         roles: SeriesRoles,
         job: Job,
         settings: Settings,
-        learnt: SeriesState | None,
+        state: SeriesState | None,
     ) -> None:
         self._job, self._settings, self._roles = job, settings, roles
         self._source = ", ".join(map(str, job.sources))
-        self.arrangement = own = arrange(table, roles, job, settings, learnt)
+        self.arrangement = own = arrange(table, roles, job, settings, state)
         self._table, self.timeline = own.table, own.timeline
         starts = own.ends if own.starts is None else own.starts
         tests = starts if job.split == "test" else own.ends
@@ -86,34 +86,34 @@ class Preparation:
             timeline.keys.state() if by_series else {},
         )
 
-    def write(self, learnt: SeriesState, job: Job) -> None:
+    def write(self, state: SeriesState, job: Job) -> None:
         """Stores the filled and scaled values, and what locates them."""
         self._job = job
         part, timeline = self._job.part, self.timeline
-        values, static = self._read_values(learnt.vocabularies)
+        values, static = self._read_values(state.vocabularies)
         for what, count in self._counted.counts.items():
             job.reading.ledger.count(what, count)
         if self._settings.missing == "error" and self._job.split != "predict":
             self._refuse_gaps()
             self._refuse_missing(values, static)
-        scaler = self._scaler(learnt, values)
+        scaler = self._scaler(state, values)
         part.info |= {"missing": 0, "time_format": vars(timeline.format)}
         part.info["continues"] = self.arrangement.starts is not None
         part.info["holds_out"] = job.split == "train" or part.info["continues"]
         part.info["is_counted"] = self._settings.is_wide and self._roles.time == (STEP,)
-        for columns in self._encode(values, scaler, learnt):
+        for columns in self._encode(values, scaler, state):
             part.append(columns)
             part.info["missing"] |= int(np.bitwise_or.reduce(columns["flags"]))
         grid = timeline.grid
         part.append({"segment_rows": grid.rows, "segment_positions": grid.positions})
         part.append({"bounds": self.bounds})
         part.append_frame("keys", timeline.keys.frame)
-        if scaler and learnt.by_series:
+        if scaler and state.by_series:
             part.append({"center": scaler.center, "spread": scaler.spread})
         if self._roles.static:
             self._job.reading.ledger.count("missing static values filled", np.isnan(static).sum())
-            static = np.where(np.isnan(static), learnt.static.fallback, static)
-            static = learnt.static.scaler.apply(static) if learnt.static.scaler else static
+            static = np.where(np.isnan(static), state.static.fallback, static)
+            static = state.static.scaler.apply(static) if state.static.scaler else static
             part.append({"static": self._rounded(static, self._roles.static, timeline.series_rows)})
 
     def _rounded(self, values: np.ndarray, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
@@ -140,7 +140,9 @@ class Preparation:
 
     def _count(self, columns: list[str], stops: np.ndarray) -> dict[str, Vocabulary]:
         counts = {name: Counts() for name in columns}
-        for chunk, rows in self.timeline.pieces(self._table.chunks, columns) if columns else ():
+        for chunk, rows in (
+            self.timeline.placed_chunks(self._table.chunks, columns) if columns else ()
+        ):
             for column in chunk.frame.filter(rows < stops[self.timeline.series_of(rows)]):
                 counts[column.name].add(keys_of(column.alias("")))
         return {name: Vocabulary(counts[name].ranked(), FIRST_VALUE) for name in columns}
@@ -163,39 +165,39 @@ class Preparation:
         return self._values
 
     def _training_rows(self, values: np.ndarray, stops: np.ndarray) -> Iterator[np.ndarray]:
-        for block in blocks(values):
+        for block in row_blocks(values):
             rows = np.arange(block.start, block.stop)
             used = rows < stops[self.timeline.series_of(rows)]
             yield values[block] if used.all() else values[block][used]
 
-    def _scaler(self, learnt: SeriesState, values: np.ndarray) -> Scaler | None:
+    def _scaler(self, state: SeriesState, values: np.ndarray) -> Scaler | None:
         """The scaler of this source: one for all, or one for each of its series."""
-        overall, timeline = learnt.dynamic.scaler, self.timeline
-        if not (overall and learnt.by_series):
+        overall, timeline = state.dynamic.scaler, self.timeline
+        if not (overall and state.by_series):
             return overall
-        count = len(learnt.by_series.center)
+        count = len(state.by_series.center)
         is_train = self._job.split == "train" and count == len(timeline.keys)
-        if is_train and timeline.keys.state() == learnt.keys:  # Even if a mixture has a key twice.
+        if is_train and timeline.keys.state() == state.keys:  # Even if a mixture has a key twice.
             self._job.reading.ledger.count(
                 "series wholly held out, scaled as all training series together",
                 (self.bounds[:, 0] == self.bounds[:, 1]).sum(),
             )
-            return learnt.by_series
-        places = timeline.keys.look_up(learnt.places)
+            return state.by_series
+        places = timeline.keys.look_up(state.places)
         fallback, how = overall, "as all training series together"
         if self._job.split == "predict" and (places < 0).any():
             # All of its history is in the past of the forecast, so this can leak nothing.
             stops = timeline.grid.rows_before(self.bounds[:, 3])
-            is_id = np.isin(self._roles.dynamic, list(learnt.vocabularies))
+            is_id = np.isin(self._roles.dynamic, list(state.vocabularies))
             fallback = fit_by_series(overall, values, timeline.series_rows, stops, is_id)
             how = "by their own history"
         self._job.reading.ledger.count(
             f"series new since training, scaled {how}", (places < 0).sum()
         )
-        return either(places >= 0, of_series(learnt.by_series, places), fallback)
+        return either(places >= 0, of_series(state.by_series, places), fallback)
 
     def _encode(
-        self, values: np.ndarray, scaler: Scaler | None, learnt: SeriesState
+        self, values: np.ndarray, scaler: Scaler | None, state: SeriesState
     ) -> Iterator[dict[str, np.ndarray]]:
         timeline, roles = self.timeline, self._roles
         sizes = [len(roles.targets), len(roles.past), len(roles.future)]
@@ -203,9 +205,9 @@ class Preparation:
         before = np.full(values.shape[1], np.nan)
         # The flags tell only that some target is missing. Of several, these bits tell which.
         tells_which = sizes[0] > 1 and any(
-            np.isnan(values[block, : sizes[0]]).any() for block in blocks(values)
+            np.isnan(values[block, : sizes[0]]).any() for block in row_blocks(values)
         )
-        for block in blocks(values):
+        for block in row_blocks(values):
             cells, times = values[block], timeline.times.take(block)
             rows = np.arange(block.start, block.stop)
             series = timeline.series_of(rows)
@@ -217,15 +219,15 @@ class Preparation:
                 flags[unfilled.any(axis=1)] |= np.uint8(Missing.HISTORY)
             before = cells[-1]
             if unfilled is not None:
-                usual = learnt.dynamic.fallback
-                if scaler and learnt.by_series:
+                usual = state.dynamic.fallback
+                if scaler and state.by_series:
                     usual = scaler.center[series]
                 cells = np.where(unfilled, usual, cells)
             cells = scaler.apply(cells, series) if scaler else cells
             cells = self._rounded(cells, roles.dynamic, rows)
             past, future = np.hsplit(cells, [sum(sizes[:2])])
-            if learnt.calendar:
-                future = np.hstack([future, calendar_features(times.wall, learnt.calendar)])
+            if state.calendar:
+                future = np.hstack([future, calendar_features(times.wall, state.calendar)])
             columns = {"past": past, "future": future, "flags": flags}
             if tells_which:
                 columns["missing_targets"] = np.packbits(missing[:, : sizes[0]], axis=1)
@@ -257,7 +259,7 @@ class Preparation:
             )
 
         stops = timeline.grid.rows_before(self.bounds[:, 3])
-        for block in blocks(values):
+        for block in row_blocks(values):
             rows = np.arange(block.start, block.stop)
             missing = np.isnan(values[block]) & (rows < stops[timeline.series_of(rows)])[:, None]
             for row, column in np.argwhere(missing)[:1]:

@@ -54,7 +54,7 @@ def read_wide(
     job: Job, roles: SeriesRoles, types: Mapping[str, ColumnType]
 ) -> tuple[Table, SeriesRoles]:
     """Reads a row for each series. `roles` has only `series` and `static`."""
-    return wide.lengthen(
+    return wide.unpivot(
         *read_long(job, roles, {n: types[n] for n in roles.named if n in types}), job
     )
 

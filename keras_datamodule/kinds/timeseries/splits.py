@@ -53,10 +53,10 @@ class Cuts:
             size = self.eval_size
         elif self.eval_size is None and self.eval_start is None:
             size = shape.horizon or (tests - firsts) // (count + 1)
-        if (tests - count * size - firsts < shape.span + shape.reach).all():
+        if (tests - count * size - firsts < shape.span + shape.longest_lag).all():
             raise DataError(
                 f"{count} folds of {np.max(size):,} step(s) leave the first no window to train on: "
-                f"each needs {shape.span + shape.reach:,} steps, and the longest series has "
+                f"each needs {shape.span + shape.longest_lag:,} steps, and the longest series has "
                 f"{(tests - firsts).max():,}. Take fewer folds, or lower `eval_size`."
             )
         stops = tests - (count - 1 - index) * size
@@ -80,7 +80,7 @@ def series_ends(timeline: Timeline, chunks: Spool, roles: SeriesRoles) -> np.nda
     if not roles.future:
         return timeline.grid.position_of(rows)
     last = np.full(len(rows), -1)
-    for chunk, destinations in timeline.pieces(chunks, roles.targets):
+    for chunk, destinations in timeline.placed_chunks(chunks, roles.targets):
         known = np.any([column.is_not_null().to_numpy() for column in chunk.frame], axis=0)
         np.maximum.at(last, timeline.series_of(destinations[known]), destinations[known])
     firsts = timeline.series_rows[:-1]

@@ -45,7 +45,7 @@ class Predecessor:
         path = job.reading.scratch / _FILE
         with open(path, "wb") as file:
             pickle.dump(Predecessor(job.split, timeline.keys.state(), *times, path), file)
-            for chunk, rows in timeline.pieces(table.chunks, roles.named) if table else ():
+            for chunk, rows in timeline.placed_chunks(table.chunks, roles.named) if table else ():
                 pickle.dump(chunk.filter(rows < stops[timeline.series_of(rows)]), file)
 
     @staticmethod
@@ -113,7 +113,7 @@ class Predecessor:
         ]
 
         def own() -> Iterator[Chunk]:
-            for chunk, rows in timeline.pieces(table.chunks, roles.named):
+            for chunk, rows in timeline.placed_chunks(table.chunks, roles.named):
                 if is_counted:
                     steps = chunk.frame[roles.time[0]] + shifts[timeline.series_of(rows)]
                     chunk = chunk.with_frame(chunk.frame.with_columns(steps))

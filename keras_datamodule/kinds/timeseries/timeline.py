@@ -82,7 +82,9 @@ class Timeline:
         """Where a row came from, for a message."""
         return _place(chunks, int(np.argmax(self.destinations == row)), columns)
 
-    def pieces(self, chunks: Spool, columns: Sequence[str]) -> Iterator[tuple[Chunk, np.ndarray]]:
+    def placed_chunks(
+        self, chunks: Spool, columns: Sequence[str]
+    ) -> Iterator[tuple[Chunk, np.ndarray]]:
         """Yields the source's chunks without the rows left out, and the rows that they go to."""
         start = 0
         for chunk in chunks.select(columns):

@@ -38,7 +38,7 @@ class ValueReader:
         real = len(values) - (0 if self.timeline.added is None else self.timeline.added.sum())
         has_duplicates = np.count_nonzero(self.timeline.destinations >= 0) > real
         counts = _zeros(shape, np.int32, scratch) if has_duplicates else None
-        for chunk, rows in self.timeline.pieces(self.chunks, list(dict.fromkeys(columns))):
+        for chunk, rows in self.timeline.placed_chunks(self.chunks, list(dict.fromkeys(columns))):
             cells = np.stack([self._numbers(chunk, name) for name in columns], axis=1)
             rounded = precision.narrow(cells, dtype, columns, self.ledger)
             if counts is None:
@@ -54,14 +54,14 @@ class ValueReader:
                     np.add.at(counts, at, 1)
         if counts is not None:
             with np.errstate(invalid="ignore"):
-                for block in blocks(values):
+                for block in row_blocks(values):
                     values[block] /= counts[block]
         return values
 
     def by_series(self, columns: Sequence[str]) -> np.ndarray:
         """`[series, columns]`, of columns that may not change within a series."""
         values = np.full((len(self.timeline.keys), len(columns)), np.nan)
-        for chunk, rows in self.timeline.pieces(self.chunks, columns) if columns else ():
+        for chunk, rows in self.timeline.placed_chunks(self.chunks, columns) if columns else ():
             series = self.timeline.series_of(rows)
             for column, name in zip(values.T, columns, strict=True):
                 cells = self._numbers(chunk, name)
@@ -89,7 +89,7 @@ class ValueReader:
         return ids
 
 
-def blocks(values: np.ndarray) -> Iterator[slice]:
+def row_blocks(values: np.ndarray) -> Iterator[slice]:
     """Cuts the rows of a matrix into a few megabytes each."""
     step = max(1, _BLOCK_CELLS // (values.shape[1] + 4))  # Each row has its indices too.
     for start in range(0, len(values), step):

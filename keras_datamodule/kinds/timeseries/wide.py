@@ -26,13 +26,13 @@ _DATE_IN_DIGITS = re.compile(r"(19|20)\d\d([01]\d([0-3]\d)?)?")
 
 
 @dataclass(frozen=True, kw_only=True)
-class LengthenedTable(Table):
+class UnpivotedTable(Table):
     """A table that was wide. `header` has a row for each of its columns of steps, empty or not."""
 
     header: Table
 
 
-def lengthen(table: Table, roles: SeriesRoles, job: Job) -> tuple[Table, SeriesRoles]:
+def unpivot(table: Table, roles: SeriesRoles, job: Job) -> tuple[Table, SeriesRoles]:
     """The long table, and its roles. An empty cell gets no row, so it is an absent step."""
     source, free = ", ".join(map(str, job.sources)), _others(table, roles)
     times = set(_dates_among(free, job.reading.options.time_format))
@@ -53,7 +53,7 @@ def lengthen(table: Table, roles: SeriesRoles, job: Job) -> tuple[Table, SeriesR
     roles = replace(roles, time=(time,), targets=(VALUE,), series=roles.series or (SERIES,))
     names = Spool([Chunk.at(labels.to_frame(), source, "step column", 1)], job.reading.scratch)
     header = Table(names, {time: types[time]})
-    return LengthenedTable(chunks, types, table.marks, header=header), roles
+    return UnpivotedTable(chunks, types, table.marks, header=header), roles
 
 
 def warn_if_wide(table: Table, job: Job, remedy: str = 'pass layout="wide"') -> None:

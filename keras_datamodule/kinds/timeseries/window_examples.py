@@ -39,7 +39,7 @@ class SplitWindows:
         possible, windows = self._windows(None), self.find()
         if not len(possible):
             raise DataError(
-                f"The {self.split} split has no windows: each needs {panel.layout.shape.window:,} "
+                f"The {self.split} split has no windows: each needs {panel.shape.window:,} "
                 f"steps, and its longest stretch of a series has "
                 f"{(spans.stops - spans.starts).max():,}. Splits share no step, so shorten "
                 "`window`, or give this split more steps."
@@ -52,7 +52,7 @@ class SplitWindows:
             "windows left out for a missing label": whole - len(windows),
         }
         notes |= examples.too_short(panel, possible, spans.stops > spans.starts)
-        if panel.layout.weighted or not is_split:
+        if panel.form.fills or not is_split:
             notes |= examples.filled(panel, spans)
 
         def gather(selection: Selection) -> Batch:
@@ -69,14 +69,14 @@ class SplitWindows:
     def inputs(self, starts: np.ndarray) -> np.ndarray:
         """`x` of the windows that start at these positions."""
         panel = self.panel
-        x = panel.stretch(starts, 0, panel.layout.shape.window).take(panel.part["past"])
-        if panel.layout.per_window:
+        x = panel.stretch(starts, 0, panel.shape.window).take(panel.part["past"])
+        if panel.form.per_window:
             standardize(x)
         return x
 
     def labels(self, starts: np.ndarray) -> np.ndarray:
         """`y` of those windows."""
-        panel, window = self.panel, self.panel.layout.shape.window
+        panel, window = self.panel, self.panel.shape.window
         if self.by_majority:
             return majority(panel.stretch(starts, 0, window).take(panel.part[LABELS]))
         return panel.part[LABELS][panel.grid.locate(starts + window - 1)[0]]
@@ -84,22 +84,22 @@ class SplitWindows:
     def ids(self, starts: np.ndarray) -> pl.DataFrame:
         """Each window's series, and the time of its last step."""
         panel = self.panel
-        last = panel.stretch(starts, panel.layout.shape.window - 1, 1)
+        last = panel.stretch(starts, panel.shape.window - 1, 1)
         keys, name = panel.key_columns(last.series), panel.time_name
-        name = f"_{name}" if name in panel.learnt.roles.series else name
+        name = f"_{name}" if name in panel.state.roles.series else name
         return pl.DataFrame([*keys, panel.format.column(name, last.times().instants)])
 
     def _spans(self) -> Intervals:
         if self.split == "predict":
-            return Intervals(self.panel.firsts, self.panel.bounds[:, 3])
+            return Intervals(self.panel.firsts, self.panel.ends)
         return examples.target_spans(self.panel, self.split)
 
     def _windows(self, excluded: Intervals | None) -> Windows:
         spans = self._spans()
-        return find_windows(self.panel.layout.shape_of(self.split), spans.starts, spans, excluded)
+        return find_windows(self.panel.form.shape_of(self.split), spans.starts, spans, excluded)
 
     def _unlabelled(self) -> Intervals:
-        panel, window = self.panel, self.panel.layout.shape.window
+        panel, window = self.panel, self.panel.shape.window
         if LABELS not in panel.part:
             return Intervals(np.zeros(0, np.int64), np.zeros(0, np.int64))
         steps = Intervals.union(panel.grid.gaps(), panel.grid.cover(~panel.part[HAS_LABEL]))

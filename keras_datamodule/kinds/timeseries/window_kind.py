@@ -39,7 +39,7 @@ class WindowKind(SeriesKind):
     label: str | None
     spec: Spec | None
     by_majority: bool
-    by_series: bool
+    splits_by_series: bool
 
     view_arguments = ("window", "stride", "eval_stride", "label_at")
 
@@ -83,7 +83,7 @@ class WindowKind(SeriesKind):
         return "If the column is no input, name those that are in `features`."
 
     def cut(self, loaded: Preparation, sizes: HoldOut) -> np.ndarray:
-        if not (self.by_series and sizes):
+        if not (self.splits_by_series and sizes):
             return super().cut(loaded, sizes)
         firsts, ends = loaded.timeline.firsts, loaded.arrangement.ends
         splits = sizes.at_random(len(firsts), "series")

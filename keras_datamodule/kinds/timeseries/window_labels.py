@@ -36,7 +36,7 @@ class StepLabels:
         )
 
         def rows(_: Sequence[str]) -> Iterator[Chunk]:
-            for chunk, own in self._pieces():
+            for chunk, own in self._labelled_chunks():
                 kept = chunk.filter(own < stops[timeline.series_of(own)])
                 yield spec.screen(self.name, kept, Ledger())
 
@@ -46,7 +46,7 @@ class StepLabels:
         """Stores the labels. Returns what was learnt, with room for this source's class ids."""
         timeline, ledger, values = self.loaded.timeline, job.reading.ledger, None
         has_label = np.zeros(len(timeline), bool)
-        for chunk, rows in self._pieces():
+        for chunk, rows in self._labelled_chunks():
             encoded = label.encode(label.screen(chunk, Ledger()), ledger)
             own = label.gather(encoded, np.arange(len(chunk)))[self.name]
             values = np.zeros(len(timeline), own.dtype) if values is None else values
@@ -54,12 +54,16 @@ class StepLabels:
         if values is None or (needs_all and not has_label.all()):
             chunk = next(
                 chunk.filter(missing)
-                for chunk, _ in timeline.pieces(self.loaded.arrangement.table.chunks, [self.name])
+                for chunk, _ in timeline.placed_chunks(
+                    self.loaded.arrangement.table.chunks, [self.name]
+                )
                 if (missing := chunk.frame[self.name].is_null()).any()
             )
             raise chunk.error(0, self.name, "the label is missing. Fill it in.")
         job.part.append({LABELS: values, HAS_LABEL: has_label})
-        return {"label": cover_classes(label, lambda _: (c for c, _ in self._pieces()), ledger)}
+        return {
+            "label": cover_classes(label, lambda _: (c for c, _ in self._labelled_chunks()), ledger)
+        }
 
     def of_series(self) -> np.ndarray | None:
         """A number for each series' class, if the labels are names and no series has two."""
@@ -68,16 +72,16 @@ class StepLabels:
             return None
         pairs = [
             pl.DataFrame({"series": timeline.series_of(rows), "y": chunk.frame[self.name]}).unique()
-            for chunk, rows in self._pieces()
+            for chunk, rows in self._labelled_chunks()
         ]
         distinct = pl.concat(pairs).unique().sort("series") if pairs else None
         if distinct is None or distinct["series"].to_list() != list(range(len(timeline.keys))):
             return None
         return distinct["y"].rank("dense").to_numpy().astype(np.int64) - 1
 
-    def _pieces(self) -> Iterator[tuple[Chunk, np.ndarray]]:
+    def _labelled_chunks(self) -> Iterator[tuple[Chunk, np.ndarray]]:
         chunks = self.loaded.arrangement.table.chunks
-        for chunk, rows in self.loaded.timeline.pieces(chunks, [self.name]):
+        for chunk, rows in self.loaded.timeline.placed_chunks(chunks, [self.name]):
             if (known := chunk.frame[self.name].is_not_null().to_numpy()).any():
                 yield chunk.filter(known), rows[known]
 

@@ -101,7 +101,7 @@ class WindowDataModule(TableModule):
         form = BatchForm(
             Shape(self.window, 0, stride=self.stride),
             squeeze=False,
-            weighted=missing == "fill",
+            fills=missing == "fill",
             as_dict=False,
             eval_stride=checks.optional_integer("eval_stride", eval_stride),
             per_window=checks.flag("scale_per_window", scale_per_window),
@@ -112,8 +112,8 @@ class WindowDataModule(TableModule):
         _check_columns(name, times, keys, channels)
         if features is not None and not channels:
             raise ValueError(checks.expected("features", "one column or more", features))
-        by_series = checks.choice("split_by", split_by, ("time", "series")) == "series"
-        if by_series and (eval_start is not None or test_start is not None):
+        splits_by_series = checks.choice("split_by", split_by, ("time", "series")) == "series"
+        if splits_by_series and (eval_start is not None or test_start is not None):
             raise ValueError('`eval_start` and `test_start` are times, and need split_by="time".')
         if name is None and self.class_weight is not None:
             raise ValueError("`class_weight` needs a `label`.")
@@ -128,7 +128,7 @@ class WindowDataModule(TableModule):
             scale=scale,
         )
         by_majority = checks.choice("label_at", label_at, ("last", "majority")) == "majority"
-        self.__kind = WindowKind(settings, form, name, spec, by_majority, by_series)
+        self.__kind = WindowKind(settings, form, name, spec, by_majority, splits_by_series)
 
     def make_kind(self) -> Kind:
         return self.__kind

@@ -16,7 +16,7 @@ class WindowScale(NamedTuple):
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """Scales `[windows, steps, targets]` in place, and returns it."""
-        for some in _pieces(values):
+        for some in _blocks(values):
             values[some] -= _along(self.center[some], values.shape[1])
             values[some] /= _along(self.spread[some], values.shape[1])
         return values
@@ -30,12 +30,12 @@ class WindowScale(NamedTuple):
 def standardize(inputs: np.ndarray) -> WindowScale:
     """Scales `[windows, steps, targets]` in place. A constant window is shifted and not divided."""
     center, spread = np.empty((2, len(inputs), inputs.shape[2]), np.float32)
-    for some in _pieces(inputs):
+    for some in _blocks(inputs):
         center[some], spread[some] = _standardize(inputs[some])
     return WindowScale(center, spread)
 
 
-def _pieces(values: np.ndarray) -> Iterator[slice]:
+def _blocks(values: np.ndarray) -> Iterator[slice]:
     step = _CACHED_VALUES // (values.shape[1] * values.shape[2]) + 1
     return (slice(start, start + step) for start in range(0, len(values), step))
 

@@ -17,7 +17,7 @@ class Shape:
     """A window's parts, in steps: `window` inputs, `lead` skipped, `horizon` targets.
 
     Attributes:
-        reach: The steps before the first input that lags look back to.
+        longest_lag: The steps before the first input that lags look back to.
         from_newest: Whether the stride counts back from the newest window.
     """
 
@@ -25,7 +25,7 @@ class Shape:
     horizon: int
     lead: int = 0
     stride: int = 1
-    reach: int = 0
+    longest_lag: int = 0
     from_newest: bool = False
 
     @property
@@ -103,7 +103,7 @@ def find_windows(
     Inputs reach back as far as `firsts`, each series' first position. The stride counts from the
     earliest window that fits, or the newest, whether or not that is one of the `excluded` windows.
     """
-    origins = np.maximum(firsts + shape.reach, targets.starts - shape.offset)
+    origins = np.maximum(firsts + shape.longest_lag, targets.starts - shape.offset)
     ends = targets.stops - shape.span + 1
     series = np.flatnonzero(origins < ends)
     starts, stops = origins[series], ends[series]
