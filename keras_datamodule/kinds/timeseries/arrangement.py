@@ -25,17 +25,19 @@ class Arrangement:
     """One source, in order.
 
     Attributes:
+        is_counted: Whether it was a wide table whose columns are counted, as they name no times.
         ends: The position after each series' history.
         starts: If the source continues another, the position where its own steps begin.
-        before_end: If `timeline` goes past `end`, for known-future columns: one that doesn't.
+        before_end: With `future` columns, `timeline` goes on past the argument `end`. This is then
+            the timeline that stops there.
     """
 
     table: Table
-    roles: SeriesRoles
     timeline: Timeline
+    is_counted: bool
     ends: np.ndarray
-    starts: np.ndarray | None = None
-    before_end: Timeline | None = None
+    starts: np.ndarray | None
+    before_end: Timeline | None
 
 
 def arrange(
@@ -43,9 +45,9 @@ def arrange(
 ) -> Arrangement:
     """Puts the rows in order, after those of the source before if this one continues it."""
     is_counted = settings.is_wide and roles.time == (STEP,)
-    arranger = _arranger(
-        table, roles, job, replace(settings, freq=1) if is_counted else settings, state
-    )
+    if is_counted:
+        settings = replace(settings, freq=1)
+    arranger = _arranger(table, roles, job, settings, state)
     timeline = arranger.arrange(table)
     if not arranger.is_request:  # Nobody reads a request's ledger.
         _report(table, roles, timeline, job.reading.ledger)
@@ -54,7 +56,8 @@ def arrange(
         arranger, frequency=timeline.frequency, ledger=Ledger(job.reading.ledger.skip_faults)
     )
     has_times, starts, before_end = bool(roles.time) and not is_counted, None, None
-    if job.split in ("eval", "test") and (before := Predecessor.of(job)):
+
+    if job.split in ("eval", "test") and (before := Predecessor.load(job)):
         if settings.continues:
             if has_times:
                 before.check(table, timeline, roles.time, gaps=bool(settings.fill_value))
@@ -63,39 +66,30 @@ def arrange(
             timeline = again.arrange(table)
             starts = _after(timeline, timeline.destinations[:-own])
         elif has_times and (roles.targets or timeline.format.is_dated):
-            # Recordings that are classified often share their numbers, and count steps from 1.
+            # Labelled recordings often reuse their keys and step numbers, which is no overlap.
             before.warn_of_overlap(timeline, job)
     ends = series_ends(timeline, table.chunks, roles)
     is_needed = settings.continues or (has_times and job.split == "train")
     if settings.is_followed and job.split != "predict" and is_needed:
-        Predecessor.leave(job, timeline, ends, table if settings.continues else None, roles)
-    if (
-        roles.future
-        and again.end is not None
-        and (longer := _past_end(table, again, timeline, job))
-    ):
+        Predecessor.save(job, timeline, ends, table if settings.continues else None, roles)
+
+    is_cut_short = roles.future and again.end is not None
+    if is_cut_short and (longer := _past_end(table, again, timeline, job)):
         ends = ends - timeline.firsts + longer.firsts
         before_end, timeline = timeline, longer
     if settings.fill_value:
-        size = int(timeline.grid.positions[-1]) * 8 * (len(roles.dynamic) + 4)
-        if size > job.reading.limits.dense_bytes:
-            what = f"`fill_value` makes a row of each absent step, in all {size:,} bytes"
-            raise job.reading.limits.exceeded("dense_bytes", str(job.sources[0]), what)
-        absent = timeline.grid.positions[-1] - len(timeline)
-        job.reading.ledger.count("absent steps given their `fill_value`", absent)
-        timeline = timeline.without_gaps()
-    return Arrangement(table, roles, timeline, ends, starts, before_end)
+        timeline = _without_gaps(timeline, len(roles.dynamic), job)
+    return Arrangement(table, timeline, is_counted, ends, starts, before_end)
 
 
 def _arranger(
     table: Table, roles: SeriesRoles, job: Job, settings: Settings, state: SeriesState | None
 ) -> Arranger:
+    """Detects the format of the times, and gathers what else sorting this source needs."""
     format, times, is_request = TimeFormat(numbers="number"), None, isinstance(job, MemoryJob)
     if is_request and state and len(roles.time) == 1:
-        format, times = plain_times(table.chunks.column(roles.time[0]), state.format) or (
-            format,
-            None,
-        )
+        plain = plain_times(table.chunks.column(roles.time[0]), state.format)
+        format, times = plain or (format, None)
     header = table.header if isinstance(table, UnpivotedTable) else None
     if roles.time and times is None:
         options, known = job.reading.options, state.format if state else None
@@ -114,7 +108,8 @@ def _arranger(
         is_request=is_request,
         times=times,
     )
-    if header and not state:  # Where many cells are empty, the others would show a longer step.
+    if header and not state:
+        # A wide table's step comes from its header. Empty cells could make it seem longer.
         steps = replace(arranger, series=(), end=None, ledger=Ledger()).arrange(header)
         return replace(arranger, frequency=steps.frequency)
     return arranger
@@ -137,6 +132,17 @@ def _past_end(table: Table, arranger: Arranger, timeline: Timeline, job: Job) ->
     is_early = timeline.destinations >= 0
     is_shared = np.isin(longer.destinations[~is_early], longer.destinations[is_early])
     return None if is_shared.any() else longer
+
+
+def _without_gaps(timeline: Timeline, columns: int, job: Job) -> Timeline:
+    """Gives each absent step a row for its `fill_value`, if the limits allow so many."""
+    steps = int(timeline.grid.positions[-1])
+    size = steps * 8 * (columns + 4)  # Each row has its indices and times too.
+    if size > job.reading.limits.dense_bytes:
+        what = f"`fill_value` makes a row of each absent step, in all {size:,} bytes"
+        raise job.reading.limits.exceeded("dense_bytes", str(job.sources[0]), what)
+    job.reading.ledger.count("absent steps given their `fill_value`", steps - len(timeline))
+    return timeline.without_gaps()
 
 
 def _report(table: Table, roles: SeriesRoles, timeline: Timeline, ledger: Ledger) -> None:

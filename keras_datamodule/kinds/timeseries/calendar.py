@@ -34,7 +34,7 @@ _ALIASES = {
     "monthofyear": "month",
     "weekend": "is_weekend",
 }
-_SUITABLE = (  # For steps shorter than each duration.
+_SUITABLE = (  # What `calendar=True` gives for a step shorter than each duration.
     (60 * SECOND, ("second", "minute", "hour")),
     (3600 * SECOND, ("minute", "hour", "day_of_week")),
     (DAY, ("hour", "day_of_week", "day_of_year")),

@@ -1,5 +1,6 @@
 """Prediction: the latest window of each series, and the frame of what a model makes of it."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,91 +11,80 @@ from keras_datamodule.engine.plan.examples import Examples, Selection
 from keras_datamodule.errors import DataError, quote
 from keras_datamodule.kind.frames import by_label
 from keras_datamodule.kind.request import Extras
-from keras_datamodule.kinds.timeseries.examples import named
 from keras_datamodule.kinds.timeseries.panel import Missing, Panel, Stretch
 
-_BLOCK_STEPS = 1 << 18
 _NO_EXTRAS = Extras()
 
 
 def latest_examples(panel: Panel) -> Examples:
     """One example for each series, in input order. What its window lacks is filled, and counted."""
     _check_forecastable(panel)
-    shape = panel.shape
-    padded = np.maximum(shape.window - (panel.ends - panel.firsts), 0)
-    filled = -int(padded.sum())
-    every = np.arange(len(padded))
-    for series in np.array_split(
-        every, min(len(every), len(every) * shape.span // _BLOCK_STEPS + 1)
-    ):
-        window, horizon = _latest(panel, series)
+    order = panel.keys.input_order()
+
+    def gather(selection: Selection) -> Batch:
+        x, _ = panel.inputs(*_latest(panel, order[selection.ids]))
+        return Batch(x)
+
+    return Examples(range(len(order)), gather, notes=_notes(panel, order))
+
+
+def _notes(panel: Panel, order: np.ndarray) -> dict[str, object]:
+    """Counts what the latest windows lack, and names the series that end before the others."""
+    shape, lengths = panel.shape, panel.ends - panel.firsts
+    padded = np.maximum(shape.window - lengths, 0)
+    filled = -int(padded.sum())  # `lacks` counts the padding too, which has a note of its own.
+    for block in panel.blocks(len(order)):
+        window, horizon = _latest(panel, order[block])
         filled += int(window.lacks(Missing.TARGET | Missing.PAST | Missing.FUTURE).sum())
         if panel.state.roles.future:
             filled += int(horizon.lacks(Missing.FUTURE).sum())
-
-    def gather(selection: Selection) -> Batch:
-        return Batch(panel.inputs(*_latest(panel, order[selection.ids]))[0])
-
-    order = panel.keys.input_order()
+    lacks_lags = (lengths >= shape.window) & (lengths < shape.window + shape.longest_lag)
     notes: dict[str, object] = {
         "steps of the latest windows filled from the past": filled,
-        "series shorter than the window, padded with their first row": int(
-            np.count_nonzero(padded)
-        ),
+        "series shorter than the window, padded with their first row": int((padded > 0).sum()),
+        "series too short for the lags, padded with their first row": int(lacks_lags.sum()),
     }
-    lengths = panel.ends - panel.firsts
-    notes["series too short for the lags, padded with their first row"] = int(
-        np.count_nonzero((lengths >= shape.window) & (lengths < shape.window + shape.longest_lag))
-    )
     lasts = panel.times.instants[panel.grid.locate(np.maximum(panel.ends - 1, 0))[0]]
     if panel.has_times and len(early := order[(lasts < lasts.max())[order]]):
         notes["series whose forecast starts earlier than the others'"] = len(early)
-        notes["among them"] = named(panel, early)
-    return Examples(range(len(order)), gather, notes=notes)
+        notes["among them"] = panel.keys.first_names(early)
+    return notes
 
 
 def forecast_frame(panel: Panel, outputs: Any, extras: Extras = _NO_EXTRAS) -> pl.DataFrame:
     """A row for each series and step: its key, its time and the targets in original units."""
     order, horizon = panel.keys.input_order(), panel.shape.horizon
-    times = _latest(panel, order)[1]
-    places = panel.key_columns(np.repeat(order, horizon))
-    places.append(panel.format.column(panel.time_name, times.times().instants))
+    _, ahead = _latest(panel, order)
+    times = panel.format.column(panel.time_name, ahead.times().instants)
     values = as_forecasts(outputs, horizon, len(panel.state.roles.targets))
-    return frame_of(panel, places, by_target(panel, values, times.starts, order, extras))
+    columns = by_target(panel, values, ahead.starts, order, extras)
+    return panel.frame(np.repeat(order, horizon), [times], [*chain(*columns.values())])
 
 
 def by_target(
     panel: Panel, values: np.ndarray, starts: np.ndarray, series: np.ndarray | None, extras: Extras
 ) -> dict[str, list[pl.Series]]:
     """The columns of each target, in original units, from what `as_forecasts` gave."""
-    count = values.shape[2]
-    if extras.quantiles and count != len(extras.quantiles):
+    values, columns = panel.original(values, starts, series), {}
+    for index, target in enumerate(panel.state.roles.targets):
+        names = enumerate(column_names(target, values.shape[2], extras))
+        columns[target] = [pl.Series(name, values[:, :, k, index].ravel()) for k, name in names]
+    return columns
+
+
+def column_names(target: str, count: int, extras: Extras) -> list[str]:
+    """Names the `count` numbers that a model gives for each step of a target.
+
+    One is "load". Two are "load_0" and "load_1" or, as quantiles, "load_q10" and "load_q90".
+    """
+    if not extras.quantiles:
+        return [target] if count == 1 else [f"{target}_{k}" for k in range(count)]
+    if count != len(extras.quantiles):
         raise ValueError(
             f"Expected the last axis of the model's output to hold the {len(extras.quantiles)} "
             f"`quantiles`. Received: {count} number(s) for each step and target."
         )
-    values, columns = panel.original(values, starts, series), {}
-    for index, name in enumerate(panel.state.roles.targets):
-        numbered = [name] if count == 1 else [f"{name}_{k}" for k in range(count)]
-        names = enumerate(extras.quantile_columns(name) or numbered)
-        columns[name] = [pl.Series(own, values[:, :, k, index].ravel()) for k, own in names]
-    return columns
-
-
-def frame_of(
-    panel: Panel, places: list[pl.Series], columns: dict[str, list[pl.Series]]
-) -> pl.DataFrame:
-    """Puts the columns that say where a row is before the others. A user's names come first."""
-    values = [column for own in columns.values() for column in own]
-    keys = panel.state.roles.series
-    first = int(len(panel.part.info["units"]) > 1)  # Where the keys begin, after `source`.
-    taken, renamed = {*keys, *(column.name for column in values)}, []
-    for index, column in enumerate(places):
-        if column.name in taken and not first <= index < first + len(keys):
-            column = column.alias(f"_{column.name}")
-        taken.add(column.name)
-        renamed.append(column)
-    return pl.DataFrame([*renamed, *values])
+    return extras.quantile_columns(target)
 
 
 def as_forecasts(outputs: Any, horizon: int, targets: int) -> np.ndarray:
@@ -106,7 +96,7 @@ def as_forecasts(outputs: Any, horizon: int, targets: int) -> np.ndarray:
         sizes, wanted = ([n for n in dims if n != 1] for dims in (shape, (horizon, targets)))
         if sizes in (wanted, [horizon * targets]):
             return outputs.reshape(len(outputs), horizon, 1, targets)
-        # One more axis, as of quantiles, comes last. A single target may give up its own for it.
+        # Quantiles come last: [horizon, targets, k], or [horizon, k] for a single target.
         if shape[:-1] in ((horizon, targets), (horizon,) if targets == 1 else None):
             return outputs.reshape(len(outputs), horizon, targets, -1).swapaxes(2, 3)
     raise ValueError(
@@ -116,6 +106,7 @@ def as_forecasts(outputs: Any, horizon: int, targets: int) -> np.ndarray:
 
 
 def _latest(panel: Panel, series: np.ndarray) -> tuple[Stretch, Stretch]:
+    """The last `window` steps of each series' history, and the steps to forecast after them."""
     shape = panel.shape
     starts = panel.ends[series] - shape.window
     return (
@@ -125,21 +116,24 @@ def _latest(panel: Panel, series: np.ndarray) -> tuple[Stretch, Stretch]:
 
 
 def _check_forecastable(panel: Panel) -> None:
+    """With `future` columns, refuses a series that has no history, or too few rows after it."""
     roles, shape, ends = panel.state.roles, panel.shape, panel.ends
     if not roles.future:
         return
-    for series in np.flatnonzero(ends == panel.firsts)[:1]:
+    if (is_empty := ends == panel.firsts).any():
+        series = int(is_empty.argmax())
         raise DataError(
             f"No row{panel.keys.phrase(series)} has a value of {quote(roles.targets[0])}, so there "
             "is nothing to forecast from. Give its history as well as its future rows."
         )
     ahead, needed = panel.grid.position_of(panel.last_rows) + 1 - ends, shape.lead + shape.horizon
-    if not panel.form.fills:  # Only missing="fill" lets a step borrow another's values.
+    if not panel.form.fills:  # An absent step of the horizon won't be filled, so it doesn't count.
         stops = ends + np.clip(ahead, 0, needed)
         starts = np.minimum(ends + shape.lead, stops)
         rows = panel.grid.rows_before(stops) - panel.grid.rows_before(starts)
         ahead = starts - ends + rows
-    for series in np.flatnonzero(ahead < needed)[:1]:
+    if (is_short := ahead < needed).any():
+        series = int(is_short.argmax())
         last = panel.grid.locate(ends[series] - 1)[0]
         raise DataError(
             f"The forecast needs the `future` columns ({', '.join(map(quote, roles.future))}) for "

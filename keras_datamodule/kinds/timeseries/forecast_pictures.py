@@ -11,7 +11,13 @@ from keras_datamodule import checks
 from keras_datamodule.errors import printable, quote
 from keras_datamodule.kind.pictures import Axes, Figure
 from keras_datamodule.kinds.timeseries.panel import Panel
-from keras_datamodule.kinds.timeseries.pictures import FORECAST, INPUT, TRUTH, tidy_dates
+from keras_datamodule.kinds.timeseries.pictures import (
+    FORECAST,
+    INPUT,
+    TRUTH,
+    stacked_axes,
+    tidy_dates,
+)
 
 _USUAL_SERIES = 4
 _MOST_FORECASTS = 60  # Of a series with more, the latest are drawn.
@@ -25,7 +31,7 @@ def draw_forecasts(
     series: Any = None,
     target: str | None = None,
 ) -> None:
-    """A panel for each chosen series. `panels` are the stored sources, which supply the history."""
+    """A chart for each chosen series. `panels` are the stored sources, which supply the history."""
     roles = panels[0].state.roles
     targets = [checks.choice("target", target, roles.targets)] if target else roles.targets
     wanted = [*roles.series, _ours(frame, panels[0].time_name)]
@@ -37,10 +43,7 @@ def draw_forecasts(
     chosen = chosen_series(frame, roles.series, series)
     lines = [(own, name) for name in targets for own in chosen]
     lines = lines[: max(len(chosen), _USUAL_SERIES)]
-    figure.set_size_inches(10, 1.9 * len(lines) + 0.6)
-    for axes, (own, name) in zip(
-        figure.subplots(len(lines), squeeze=False)[:, 0], lines, strict=True
-    ):
+    for axes, (own, name) in zip(stacked_axes(figure, len(lines), 1.9, 0.6), lines, strict=True):
         axes.set_title(printable(name) + series_phrase(own, roles.series), loc="left")
         _draw(axes, panels, own, name)
         tidy_dates(axes, panels[0])
@@ -55,7 +58,7 @@ def series_phrase(rows: pl.DataFrame, columns: Sequence[str]) -> str:
 
 
 def _ours(frame: pl.DataFrame, name: str) -> str:
-    """A column of ours gives way to a user's of the same name."""
+    """The name under which `Panel.frame` put a column of ours: "cutoff", or else "_cutoff"."""
     return f"_{name}" if f"_{name}" in frame else name
 
 
@@ -90,6 +93,7 @@ def _forecasts(frame: pl.DataFrame, name: str) -> list[str]:
 
 
 def _draw(axes: Axes, panels: Sequence[Panel], frame: pl.DataFrame, name: str) -> None:
+    """Draws one target of one series: history, truth, forecasts with their bands, and cutoffs."""
     time, cutoff = (_ours(frame, column) for column in (panels[0].time_name, "cutoff"))
     runs, cutoffs = [frame], []
     if cutoff in frame:
@@ -119,7 +123,7 @@ def _draw(axes: Axes, panels: Sequence[Panel], frame: pl.DataFrame, name: str) -
 
 
 def _side_by_side(frame: pl.DataFrame, time: str, cutoff: str) -> list[pl.DataFrame]:
-    """The latest forecast, and back from it those that overlap no other."""
+    """Forecasts that don't overlap in time, chosen from the latest backwards."""
     runs: list[pl.DataFrame] = []
     for run in frame.sort(cutoff, time).partition_by(cutoff)[::-1]:
         if len(runs) < _MOST_FORECASTS and (not runs or run[time][-1] < runs[-1][time][0]):
@@ -132,20 +136,19 @@ def _draw_history(
 ) -> None:
     """The steps before the first forecast, from the source that has the frame's truth."""
     roles, truth = panels[0].state.roles, f"{name}_truth"
-    key = {column: [str(shown[column][0])] for column in roles.series}
+    key = tuple(str(shown[column][0]) for column in roles.series)
     for panel in panels[::-1]:
-        if (places := panel.keys.find_in(key, 1)).max() < 0:
+        if (series := panel.keys.find(key)) is None:
             continue
-        rows = np.arange(panel.first_rows[series := places.argmax()], panel.last_rows[series] + 1)
+        rows = np.arange(panel.first_rows[series], panel.last_rows[series] + 1)
         times = panel.format.column(time, panel.times.instants[rows])
-        first = int((times < shown[time][0]).sum())
-        rows = rows[(start := max(0, first - max(panel.shape.window, len(shown)))) : first + 1]
+        first = int((times < shown[time][0]).sum())  # The row of the first forecast.
+        drawn = slice(max(0, first - max(panel.shape.window, len(shown))), first + 1)
+        rows = rows[drawn]
         values = panel.targets(rows, np.full(len(rows), series))[:, roles.targets.index(name)]
         known = shown[truth][0] if truth in shown else None
         if first and (known is None or np.isclose(values[-1], known, rtol=1e-4, atol=1e-4)):
-            axes.plot(
-                time_axis(times[start : first + 1], panel), values, INPUT, lw=1, label="history"
-            )
+            axes.plot(time_axis(times[drawn], panel), values, INPUT, lw=1, label="history")
             return
 
 

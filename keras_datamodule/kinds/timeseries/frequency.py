@@ -13,6 +13,8 @@ from keras_datamodule.readers.dates.times import DAY, SECOND, TimeFormat, Times
 
 ROWS = "rows"  # The `freq` that says that rows are consecutive steps, whatever their times.
 
+_HOUR = 3600 * SECOND
+
 Unit = Literal["fixed", "business day", "month"]
 
 _UNITS: dict[str, tuple[Unit, int, str]] = {  # By name: unit, size, and pandas' and Polars' names.
@@ -22,7 +24,7 @@ _UNITS: dict[str, tuple[Unit, int, str]] = {  # By name: unit, size, and pandas'
     "business day": ("business day", 1, "b bd business weekday"),
     "week": ("fixed", 7 * DAY, "w"),
     "day": ("fixed", DAY, "d daily"),
-    "hour": ("fixed", 3600 * SECOND, "h hr"),
+    "hour": ("fixed", _HOUR, "h hr"),
     "minute": ("fixed", 60 * SECOND, "m min t"),
     "second": ("fixed", SECOND, "s sec"),
     "millisecond": ("fixed", 1000, "ms"),
@@ -33,9 +35,9 @@ _ALIASES = {
     for name, (unit, size, aliases) in _UNITS.items()
     for alias in (name, f"{name}s", f"{name}ly", *aliases.split())
 }
-_HOUR = 3600 * SECOND
 JITTER = 0.05  # A time may miss its step by this share of a step: clocks drift, decimals round.
-NEAR_STEPS = 8  # After a longer gap, times may shift: hourly at :00, then hourly at :20.
+# After a gap of more steps than this, times may shift: hourly at :00, and then hourly at :20.
+NEAR_STEPS = 8
 _MONDAY = 4 * DAY  # 1970 began on a Thursday.
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -100,10 +102,11 @@ class Frequency:
         return (self._local_ticks(times) - self._origin(freq)) // self.size
 
     def evened(self, times: Times, freq: Any, format: TimeFormat) -> Times:
-        """Moves the times so that all lie equally far into their step (see `periods`).
+        """Gives resampled rows evenly spaced times, all equally far into their step.
 
-        That is as far as most of them lie, or else the step's start. In weekly steps, Friday,
-        Friday and Thursday become three Fridays; Tuesday, Friday and Thursday, three Mondays.
+        If more than half of the rows lie equally far into their step, all are moved there. In
+        weekly steps, Friday, Friday and Thursday become three Fridays. Otherwise all are moved to
+        the start of their step: Tuesday, Friday and Thursday become three Mondays.
         """
         starts = self.periods(times, freq) * self.size + self._origin(freq)
         if self.unit == "fixed":
@@ -114,7 +117,7 @@ class Frequency:
             days = np.busday_offset(np.datetime64(0, "D"), starts).astype(np.int64)
             into = times.wall - days * DAY
         usual = np.quantile(into, 0.5, method="lower")
-        has_room = self.unit != "month" or usual < 28 * DAY
+        has_room = self.unit != "month" or usual < 28 * DAY  # Not every month has a 29th.
         is_shared = has_room and 2 * np.count_nonzero(into == usual) > len(into)
         return self._move(times, usual * is_shared - into, format)
 
@@ -152,6 +155,7 @@ class Frequency:
         return f"{count} {name}{'s' * (count > 1)}"
 
     def _move(self, times: Times, moved: np.ndarray, format: TimeFormat) -> Times:
+        """Adds `moved` to the instants, and finds their new offsets if the zone is known."""
         later = Times(times.instants + moved, times.offsets)
         if not (format.aware and format.zone):
             return later
@@ -175,6 +179,7 @@ class Frequency:
         return 0
 
     def _ticks(self, times: Times) -> np.ndarray:
+        """The times as counts of `unit` since 1970: months, business days, or as they are."""
         clock = times.wall if self.local else times.instants
         if self.unit == "month":
             return _months(clock)
@@ -247,12 +252,14 @@ def _check_anchor(freq: str, unit: Unit, size: int) -> None:
 
 
 def _infer(before: Times, after: Times, format: TimeFormat) -> tuple[Unit, int]:
+    """The unit and size of the step, from pairs of consecutive times."""
     if not len(before.instants):
         return "fixed", DAY if format.is_dated else 10**format.decimals
     distances = after.instants - before.instants
     size = _usual_step(distances)
     if not format.is_dated:
         return "fixed", size
+    # Daylight saving makes some days 23 or 25 hours long, so the local clock may fit better.
     if _misses(distances, size) and (local := after.wall - before.wall).min() > 0:
         local_size = _usual_step(local)
         if _misses(local, local_size) < _misses(distances, size):
@@ -264,6 +271,7 @@ def _infer(before: Times, after: Times, format: TimeFormat) -> tuple[Unit, int]:
         # Every 4 weeks or 30 days is close to monthly, but drifts through the month.
         if months.any() and (_misses(distances, size) or same_day or _month_anchor(wall)[0]):
             return "month", _usual_step(months[months > 0])
+    # Daily rows that skip every weekend are business days.
     if np.is_busday(_dates(wall)).all() and abs(size - DAY) <= JITTER * DAY:
         weeks = [(times.wall - _MONDAY) // (7 * DAY) for times in (before, after)]
         weekends = distances[weeks[1] - weeks[0] == 1]
@@ -282,24 +290,29 @@ def _usual_step(distances: np.ndarray) -> int:
         return int(values[0])
     if 2 * counts.max() > len(distances):
         return commonest
+    # No distance dominates, as with a jittery clock, so those near the middle are averaged.
     middle = np.quantile(distances, 0.4, method="lower")
     return round(distances[np.abs(distances - middle) <= 2 * JITTER * middle].mean())
 
 
 def _rounded(size: int) -> int:
     """59.98 seconds, the mean of a jittery clock, is a minute."""
-    for unit in (DAY, 3600 * SECOND, 60 * SECOND, SECOND, 1000):
+    for unit in (DAY, _HOUR, 60 * SECOND, SECOND, 1000):
         if abs((nearest := round(size / unit) * unit) - size) <= min(size, unit) / 50:
             return nearest
     return size
 
 
 def _misses(distances: np.ndarray, size: int) -> int:
+    """How many of the distances are no whole number of steps."""
     return int(np.count_nonzero(distances % size))
 
 
 def _month_anchor(wall: np.ndarray) -> tuple[int | None, Any]:
-    """The `day` and `roll` that give all these dates, if any do."""
+    """The `day` and `roll` that give all these dates, if any do.
+
+    Month ends give `(31, None)`, and the first business day of each month `(1, "forward")`.
+    """
     dates = np.unique(_dates(wall))
     months, latest = dates.astype("M8[M]"), int(_day_of_month(dates).max(initial=1))
     for day, roll in ((31, None), (latest, None), (31, "backward"), (1, "forward")):
@@ -309,6 +322,7 @@ def _month_anchor(wall: np.ndarray) -> tuple[int | None, Any]:
 
 
 def _on_day(months: np.ndarray, day: np.ndarray | int, roll: Any) -> np.ndarray:
+    """That day of each month, or its last if it is shorter, rolled off a weekend if asked."""
     first, one_day = months.astype("M8[D]"), np.timedelta64(1, "D")
     last = (months + np.timedelta64(1, "M")).astype("M8[D]") - one_day
     dates = np.minimum(first + (day - 1) * one_day, last)

@@ -61,8 +61,8 @@ class PanelMaker:
             state.roles.time[0] if state.roles.time else "step", state.format, state.frequency
         )
         self._lookups = {n: graph.lookup_in(own, UNKNOWN) for n, own in state.vocabularies.items()}
-        keys = list(map(_BETWEEN_KEYS.join, state.places))
-        self._find = graph.table_of(keys, list(state.places.values()), -1)
+        keys = list(map(_BETWEEN_KEYS.join, state.key_index))
+        self._find = graph.table_of(keys, list(state.key_index.values()), -1)
 
     def __call__(self, fields: graph.Fields) -> GraphPanel:
         roles, state = self._roles, self._state

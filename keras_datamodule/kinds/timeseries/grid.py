@@ -30,7 +30,8 @@ class Grid:
     def locate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The latest row at or before each position, and how many rows are left in its segment.
 
-        That count is 0 at the first step of a gap, -1 at the next, and so on.
+        That count is 0 at the first step of a gap, -1 at the next, and so on. In the example above,
+        the positions [1, 3, 4, 7] give the rows [1, 2, 2, 3] and the counts [2, 0, -1, 2].
         """
         segments = span_of(self.positions, positions)
         rows = self.rows[segments] + (positions - self.positions[segments])

@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,32 +16,31 @@ from keras_datamodule.kinds.timeseries.examples import target_spans, windows_of
 from keras_datamodule.kinds.timeseries.panel import Panel
 from keras_datamodule.kinds.timeseries.values import row_blocks
 
-EARLIER = "earlier parts"  # In a part of its own source: those of the sources before it.
+EARLIER = "earlier parts"  # The entry of an eval or test part that lists the sources before it.
 
 
 def truth_frame(panel: Panel, request: Request, outputs: Any) -> pl.DataFrame:
     """A row for each window and step: series, time, `cutoff`, `lead`, forecasts and truth."""
     shape, targets = panel.shape, panel.state.roles.targets
     starts = _starts(panel, request)
-    values, frames = forecast.as_forecasts(outputs, shape.horizon, len(targets)), []
+    values = forecast.as_forecasts(outputs, shape.horizon, len(targets))
+    frames, times = [], []
     for block in panel.blocks(len(starts)):
-        own = starts[block]
-        horizon = panel.stretch(own, shape.offset, shape.horizon)
-        cutoffs = panel.stretch(own, shape.window - 1, 1).times().instants
-        places = [
-            *panel.key_columns(np.repeat(horizon.series, shape.horizon)),
-            pl.Series(panel.time_name, horizon.times().instants),
-            pl.Series("cutoff", np.repeat(cutoffs, shape.horizon)),
-            pl.Series("lead", np.tile(shape.lead + 1 + np.arange(shape.horizon), len(own))),
-        ]
-        columns = forecast.by_target(panel, values[block], own, None, request.extras)
+        horizon = panel.stretch(starts[block], shape.offset, shape.horizon)
+        columns = forecast.by_target(panel, values[block], starts[block], None, request.extras)
         truth = horizon.truth().reshape(-1, len(targets))
         for name, known in zip(targets, truth.T, strict=True):
             columns[name].append(pl.Series(f"{name}_truth", known, nan_to_null=True))
-        frames.append(forecast.frame_of(panel, places, columns))
-    frame = pl.concat(frames)
-    times = frame.columns[len(places) - 3 : len(places) - 1]
-    return frame.with_columns(panel.format.column(name, frame[name].to_numpy()) for name in times)
+        frames.append(pl.DataFrame([*chain(*columns.values())]))
+        times.append(horizon.times().instants)
+    last_inputs = panel.stretch(starts, shape.window - 1, 1)
+    places = [
+        panel.format.column(panel.time_name, np.concatenate(times)),
+        panel.format.column("cutoff", np.repeat(last_inputs.times().instants, shape.horizon)),
+        pl.Series("lead", np.tile(shape.lead + 1 + np.arange(shape.horizon), len(starts))),
+    ]
+    series = np.repeat(last_inputs.series, shape.horizon)
+    return panel.frame(series, places, pl.concat(frames).get_columns())
 
 
 def forecast_tasks(panel: Panel, frame: pl.DataFrame, request: Request) -> list[Task]:
@@ -92,13 +92,14 @@ def naive_errors(panel: Panel, split: str, season: int) -> np.ndarray:
     sums = _changes(panel, spans.stops if split == "train" else spans.starts, season)
     earlier: Sequence[Any] = () if panel.part.info["holds_out"] else panel.part.get(EARLIER, ())
     for other in (Panel(part, panel.state, panel.form) for part in earlier):
-        places = panel.keys.find_in(other.keys.state(), len(other.firsts))
-        stops = other.ends.copy()
+        found = panel.keys.look_up(other.keys.index())
+        ours, theirs = found >= 0, found[found >= 0]  # The series that both sources have.
+        stops = other.ends
         if panel.has_times:  # Where the two overlap, the scored steps are no history.
             limits = np.full(len(stops), np.iinfo(np.int64).max)
-            limits[places[places >= 0]] = panel.times.instants[panel.first_rows[places >= 0]]
+            limits[theirs] = panel.times.instants[panel.first_rows[ours]]
             stops = np.minimum(stops, other.positions_at(limits))
-        sums[:, places >= 0] += _changes(other, stops, season)[:, places[places >= 0]]
+        sums[:, ours] += _changes(other, stops, season)[:, theirs]
     if (is_new := sums[1] == 0).any():
         first_targets = np.minimum(panel.firsts + panel.shape.offset, spans.stops)
         sums = np.where(is_new, _changes(panel, first_targets, season), sums)

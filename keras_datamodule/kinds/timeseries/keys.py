@@ -20,6 +20,9 @@ from keras_datamodule.readers.types.ids import as_integers
 # These stand beside the user's columns. The NUL keeps the names from clashing.
 _SOURCE, _FIRST, _CODE = "\0source", "\0first", "\0code"
 _FEW_ROWS = 10_000
+_NAMED = 5
+
+KeyIndex = dict[tuple[str, ...], int]  # Series' numbers by key: {("a", "7"): 0, ("b", "7"): 1}.
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,8 @@ class Keys:
     @classmethod
     def read(cls, table: Table, columns: Sequence[str], ledger: Ledger) -> tuple[Self, np.ndarray]:
         """Returns the series, and each row's number among them; -1 for a row that is skipped."""
-        chunks, places = table.chunks, _places(columns)
-        by = [_SOURCE, *places]
+        chunks, aliases = table.chunks, _aliases(columns)
+        by = [_SOURCE, *aliases]
         found: list[pl.DataFrame] = []
         for chunk, runs in _runs(chunks, columns):
             for name in columns:
@@ -46,13 +49,14 @@ class Keys:
             found.append(runs.drop_nulls().unique(by, keep="first"))
             if sum(map(len, found[1:])) > len(found[0]):  # Keeps both memory and time linear.
                 found = [pl.concat(found).unique(by, keep="first")]
+        # `written` has the keys as the source spells them, and `keys` has ids as integers.
         written = pl.concat(found).unique(by, keep="first")
         keys = written.with_columns(
-            as_integers(written[place]) for place, n in places.items() if table.types[n] == "id"
+            as_integers(written[alias]) for alias, n in aliases.items() if table.types[n] == "id"
         )
-        for place, name in places.items():
-            if keys[place].dtype == pl.String:
-                spellings = keys.sort(_FIRST)[place].unique(maintain_order=True)
+        for alias, name in aliases.items():
+            if keys[alias].dtype == pl.String:
+                spellings = keys.sort(_FIRST)[alias].unique(maintain_order=True)
                 Vocabulary(spellings.to_list()).count_lookalikes(name, spellings, ledger)
         order = keys.select(pl.arg_sort_by(by)).to_series()
 
@@ -63,11 +67,14 @@ class Keys:
             starts = runs[_FIRST].to_numpy()
             stop = starts[0] + len(chunk)
             codes[starts[0] : stop] = np.repeat(by_run.to_numpy(), np.diff(starts, append=stop))
-        return cls(keys[order].rename(dict(places))), codes
+        return cls(keys[order].rename(aliases)), codes
 
     @classmethod
     def of_few(cls, table: Table, columns: Sequence[str]) -> tuple[Self, np.ndarray] | None:
-        """`read` without its joins, which cost milliseconds however few the rows. None if unfit."""
+        """`read` for a small request, without the joins, which cost milliseconds at any size.
+
+        It gives None if there are many rows, or keys that need `read`'s checks or conversions.
+        """
         cells = [table.chunks.column(name) for name in columns]
         if table.chunks.rows > _FEW_ROWS or any(
             own.has_nulls()
@@ -116,37 +123,54 @@ class Keys:
         """A series' key, quoted for a message; empty if there is no `series` column."""
         return ", ".join(quote(self.frame[column][int(series)]) for column in self.columns)
 
+    def first_names(self, series: np.ndarray) -> str:
+        """The keys of the first few of these series, for a message."""
+        return "; ".join(filter(None, map(self.name, series[:_NAMED])))
+
     def phrase(self, series: int) -> str:
         """` in series "A"`, or nothing."""
         return f" in series {name}" if (name := self.name(series)) else ""
 
     def state(self) -> dict[str, list[str]]:
-        """The keys as JSON, for `find_in`."""
-        return {name: self._spelled(name) for name in self.columns}
+        """The keys as JSON, by column: `{"shop": ["a", "b"], "item": ["7", "7"]}`."""
+        return {name: self._as_text(name) for name in self.columns}
 
-    def _spelled(self, column: str) -> list[str]:
+    def _as_text(self, column: str) -> list[str]:
         values = self.frame[column]
         values = values if values.dtype == pl.String else keys_of(values.alias(""))
         return [key or "" for key in values.to_list()]
 
-    def find_in(self, known: Mapping[str, list[str]], count: int) -> np.ndarray:
-        """Each series' index among the `count` in `known`; -1 if it is absent or there twice."""
-        return self.look_up(index_of(known, count))
+    def index(self) -> KeyIndex:
+        """The number of each of these series, by its key."""
+        return index_of(self.state(), len(self))
 
-    def look_up(self, known: Mapping[tuple[str, ...], int]) -> np.ndarray:
-        """`find_in`, given what `index_of` made of those series."""
-        keys = list(zip(*self.state().values(), strict=True)) or [()] * len(self)
-        return np.array([known.get(key, -1) for key in keys], np.int64)
+    def tuples(self) -> list[tuple[str, ...]]:
+        """Each series' key, as text."""
+        return _by_series(self.state(), len(self))
+
+    def find(self, key: tuple[str, ...]) -> int | None:
+        """The number of the first series that has this key, if any has."""
+        keys = self.tuples()
+        return keys.index(key) if key in keys else None
+
+    def look_up(self, others: KeyIndex) -> np.ndarray:
+        """Each of these series' number among the `others`; -1 if they lack it."""
+        return np.array([others.get(key, -1) for key in self.tuples()], np.int64)
 
 
-def index_of(known: Mapping[str, list[str]], count: int) -> dict[tuple[str, ...], int]:
-    """The index of each of `count` series by its key. A key that a mixture has twice has none."""
-    keys = list(zip(*known.values(), strict=True)) or [()] * count
+def index_of(state: Mapping[str, list[str]], count: int) -> KeyIndex:
+    """Indexes the `Keys.state` of `count` series. A key that a mixture has twice is left out."""
+    keys = _by_series(state, count)
     counts = Counter(keys)
     return {key: index for index, key in enumerate(keys) if counts[key] == 1}
 
 
-def _places(columns: Sequence[str]) -> dict[str, str]:
+def _by_series(state: Mapping[str, list[str]], count: int) -> list[tuple[str, ...]]:
+    """Each series' key. Without a `series` column, every key is `()`."""
+    return list(zip(*state.values(), strict=True)) or [()] * count
+
+
+def _aliases(columns: Sequence[str]) -> dict[str, str]:
     """Maps safe stand-in names to the real ones. Polars would read a name like "*" as a pattern."""
     return {f"\0{i}": name for i, name in enumerate(columns)}
 
@@ -155,7 +179,7 @@ def _runs(chunks: Spool, columns: Sequence[str]) -> Iterator[tuple[Chunk, pl.Dat
     """Yields each chunk, and the key and first row of each of its runs of one series."""
     start = 0
     for chunk in chunks.select(columns):
-        named = {place: chunk.frame[name] for place, name in _places(columns).items()}
+        named = {alias: chunk.frame[name] for alias, name in _aliases(columns).items()}
         keys = pl.DataFrame({_SOURCE: chunk.places["source"], **named})
         changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
         firsts = keys.select(changes.arg_true().cast(pl.Int64)).to_series()

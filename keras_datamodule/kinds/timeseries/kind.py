@@ -54,7 +54,7 @@ class SeriesKind(Kind[Preparation, SeriesState]):
 
     def load(self, job: Job, state: SeriesState | None) -> Preparation:
         preparation = Preparation(*self.read(job, state), job, self.settings, state)
-        spans = len(self._spans(job.sizes)) if job.split == "train" else 1
+        spans = len(self._splits(job.sizes)) if job.split == "train" else 1
         job.count_units(np.repeat(preparation.timeline.keys.sources, spans))
         return preparation
 
@@ -65,11 +65,12 @@ class SeriesKind(Kind[Preparation, SeriesState]):
             return super().read_file(sources, reading, state)
         return (chunk for one in sources for path in one.files for chunk in read_tsf(path, reading))
 
-    def _spans(self, sizes: HoldOut) -> list[int]:
+    def _splits(self, sizes: HoldOut) -> list[int]:
+        """The splits that each series of `train` is cut into."""
         cuts = self.settings.cuts
         has_eval = cuts.eval_size or cuts.eval_start is not None or sizes.fold
         has_test = (cuts.test_size or cuts.test_start is not None) and not sizes.fold
-        return [TRAIN, *[EVAL] * bool(has_eval), *[TEST] * bool(has_test)]
+        return [TRAIN] + ([EVAL] if has_eval else []) + ([TEST] if has_test else [])
 
     def cut(self, loaded: Preparation, sizes: HoldOut) -> np.ndarray:
         """`[series, 4]` positions: where train, eval and test begin, and where history ends."""
@@ -80,7 +81,7 @@ class SeriesKind(Kind[Preparation, SeriesState]):
 
     def hold_out(self, loaded: Preparation, sizes: HoldOut, units: int) -> np.ndarray:
         loaded.cut(self.cut(loaded, sizes))
-        return np.tile(np.array(self._spans(sizes), np.uint8), len(loaded.timeline.keys))
+        return np.tile(np.array(self._splits(sizes), np.uint8), len(loaded.timeline.keys))
 
     def learn(self, loaded: Preparation, is_train: np.ndarray | None) -> Json:
         return loaded.learn().state()
@@ -93,6 +94,7 @@ class SeriesKind(Kind[Preparation, SeriesState]):
         return None
 
     def latest(self, parts: Mapping[str, Part]) -> Part:
+        # A source that continues another holds the earlier rows too, so it has the whole history.
         continued = [part for part in parts.values() if part.info.get("continues")]
         return [parts["train"], *continued][-1]
 
@@ -135,9 +137,14 @@ class ForecastKind(SeriesKind):
 
     def examples(self, part: Part, state: SeriesState, split: str, units: Ids) -> Examples:
         panel = Panel(part, state, self.form)
-        return (
-            forecast.latest_examples(panel) if split == "predict" else split_examples(panel, split)
-        )
+        if split == "predict":
+            return forecast.latest_examples(panel)
+        return split_examples(panel, split)
+
+    def continued(self, part: Part, earlier: Part, state: SeriesState) -> Part:
+        # MASE takes its scale from a series' history, which is in the sources before this one.
+        part[held_out.EARLIER] = [*earlier.get(held_out.EARLIER, ()), earlier]
+        return part
 
     def predict(self, model: Any, request: Request, state: SeriesState) -> pl.DataFrame:
         if request.extras.probabilities:

@@ -2,8 +2,7 @@
 
 import datetime
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import numpy.typing as npt
@@ -12,12 +11,10 @@ import tensorflow as tf
 from keras_datamodule import checks
 from keras_datamodule.engine.arrays import Batch
 from keras_datamodule.engine.tfdata.feed import pack, unpack
-from keras_datamodule.features.categorical import FIRST_VALUE
 from keras_datamodule.kind import Kind
 from keras_datamodule.kind.pictures import Figure
 from keras_datamodule.kinds.timeseries import pictures
 from keras_datamodule.kinds.timeseries.calendar import check_calendar
-from keras_datamodule.kinds.timeseries.held_out import EARLIER
 from keras_datamodule.kinds.timeseries.kind import ForecastKind
 from keras_datamodule.kinds.timeseries.panel import BatchForm, Panel
 from keras_datamodule.kinds.timeseries.roles import TO_CLASSIFY, SeriesRoles
@@ -28,10 +25,10 @@ from keras_datamodule.kinds.timeseries.settings import (
     Settings,
     refuse_times_as_sizes,
 )
+from keras_datamodule.kinds.timeseries.wide import VALUE
 from keras_datamodule.kinds.timeseries.windows import Shape
 from keras_datamodule.module.core import Core
 from keras_datamodule.module.tabular import TableModule, TableModuleOptions
-from keras_datamodule.prepare.stored import Stored
 from keras_datamodule.readers.files.sources import Mixture
 
 
@@ -158,7 +155,9 @@ class TimeSeriesDataModule(TableModule):
         settings = Settings.checked(
             Core(self),
             roles,
-            {"eval_start": eval_start, "test_start": test_start, "end": end},
+            eval_start=eval_start,
+            test_start=test_start,
+            end=end,
             freq=freq,
             duplicates=duplicates,
             missing=missing,
@@ -175,15 +174,6 @@ class TimeSeriesDataModule(TableModule):
     def make_kind(self) -> Kind:
         return self.__kind
 
-    def prepare(self, executor: Executor | None = None) -> Self:
-        super().prepare(executor)
-        if isinstance(stored := Core(self).held.prepared, Stored):
-            # MASE looks back over the sources before the one that it scores.
-            parts = [stored.parts[split] for split in stored.ledgers]
-            for index, part in enumerate(parts[1:], start=1):
-                part[EARLIER] = parts[:index]
-        return self
-
     @property
     def channels(self) -> dict[str, list[str]]:
         """The names along the last axis of "past", "future", "static" and "y"."""
@@ -192,8 +182,7 @@ class TimeSeriesDataModule(TableModule):
     @property
     def vocab_sizes(self) -> dict[str, int]:
         """For each channel of category ids, the `input_dim` of an `Embedding`."""
-        vocabularies = Core(self).state().vocabularies
-        return {name: FIRST_VALUE + len(ids) for name, ids in vocabularies.items()}
+        return Core(self).state().vocab_sizes()
 
     def vocabulary(self, name: str) -> list[str]:
         """A channel's categories by id: "" for a missing one, "[UNK]", then the rest."""
@@ -234,15 +223,18 @@ class TimeSeriesDataModule(TableModule):
             return model.predict_on_batch(tf.nest.map_structure(np.asarray, x))
 
         panel = Panel(core.stored().parts[split], core.state(), self.__kind.form)
-        return pictures.forecasts(panel, split, predict)
+        return pictures.window_forecasts(panel, split, predict)
 
 
 def _check_combinations(core: Core, settings: Settings) -> None:
-    for role in ("time", "targets", "past", "future") if settings.is_wide else ():
-        if getattr(settings.roles, role) not in ((), ("value",) * (role == "targets")):
-            raise ValueError(
-                f'layout="wide" takes no `{role}`: its columns are `series`, `static` and steps.'
-            )
+    if settings.is_wide:
+        for role in ("time", "targets", "past", "future"):
+            names = getattr(settings.roles, role)
+            if names and (role, names) != ("targets", (VALUE,)):
+                raise ValueError(
+                    f'layout="wide" takes no `{role}`: its columns are `series`, `static` and '
+                    "steps."
+                )
     if settings.continues and isinstance(core.held.sources["train"], Mixture):
         raise ValueError("`continues` needs one `train` to go on from, and a Mixture has several.")
     if core.module.class_weight is not None:

@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,7 +31,7 @@ class Missing(enum.IntEnum):
     TARGET = 1
     PAST = 2
     FUTURE = 4
-    HISTORY = 8  # Some column has had no value yet, so the fill didn't come from the past.
+    HISTORY = 8  # Some column has had no value yet in this series, so it was given a usual one.
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,16 @@ class BatchForm:
     """The arguments that shape a batch. None of them affects the store.
 
     Attributes:
+        fills: Whether `missing` is "fill". A missing target then gets weight 0, where otherwise its
+            windows are left out.
         squeeze: Whether `y` is the next step alone, without an axis for the horizon.
-        fills: Whether missing targets get weight 0, rather than their windows being left out.
         per_window: Whether each window's targets are standardised by its inputs.
     """
 
     shape: Shape
-    squeeze: bool
     fills: bool
-    as_dict: bool
+    squeeze: bool = False
+    as_dict: bool = False
     eval_stride: int | None = None
     lags: tuple[int, ...] = ()
     per_window: bool = False
@@ -62,8 +63,24 @@ class BatchForm:
 class Panel:
     """The series of one stored source.
 
+    The part's columns with an entry for each row, in the order of series and time:
+
+        past               [rows, channels]: the targets, then `past`; filled and scaled
+        future             [rows, channels]: `future`, then the calendar features
+        flags              The `Missing` bits
+        missing_targets    One packed bit for each target, if there are several and any is missing
+        instants, offsets  The `Times`
+
+    Those with an entry for each series are `keys`, `bounds`, `static` and, under
+    `scale_per_series`, `center` and `spread`. Columns that would be empty are absent. In `info`,
+    "missing" is the union of all flags, and "holds_out" says whether `bounds` divides the source
+    among splits.
+
     Attributes:
+        grid: Turns rows into positions, which count absent steps too (see `windows.py`).
         bounds: `[series, 4]` positions: where train, eval and test begin, and where history ends.
+            `firsts` is its first column and `ends` its last. Rows may follow a series' history,
+            with the `future` values of the steps to forecast.
     """
 
     def __init__(self, part: Part, state: SeriesState, form: BatchForm) -> None:
@@ -74,6 +91,7 @@ class Panel:
         self.firsts, self.ends = np.ascontiguousarray(self.bounds[:, 0]), self.bounds[:, 3]
         self.format = TimeFormat(**part.info["time_format"])
         self.times = Times(part["instants"], part.get("offsets"))
+        self._target_columns = slice(len(state.roles.targets))
         self.first_rows = self.grid.locate(self.firsts)[0]
         self.last_rows = np.append(self.first_rows[1:], self.grid.rows[-1]) - 1
 
@@ -92,26 +110,44 @@ class Panel:
         return bool(self.state.roles.time) and not self.part.info.get("is_counted")
 
     @property
+    def is_mixture(self) -> bool:
+        """Whether the series come from several sources."""
+        return len(self.part.info["units"]) > 1
+
+    @property
     def time_name(self) -> str:
         """What the column of times is called in a frame of predictions."""
         time = self.state.roles.time
         return time[0] if len(time) == 1 else "time" if time else "step"
 
-    def key_columns(self, series: np.ndarray) -> list[pl.Series]:
-        """The columns that name these series in a frame of predictions."""
-        columns = [self.keys.frame[name][series] for name in self.state.roles.series]
-        if len(self.part.info["units"]) > 1:
-            columns.insert(0, pl.Series("source", self.keys.sources[series]))
-        return columns
+    def frame(
+        self, series: np.ndarray, places: Sequence[pl.Series], values: Sequence[pl.Series] = ()
+    ) -> pl.DataFrame:
+        """A frame of predictions: each row's series, its `places` such as the time, its `values`.
+
+        A mixture's also has `source`. Where that name, or a place's, is taken by a column of the
+        user's, ours gets an underscore: a target called "lead" gives "_lead".
+        """
+        keys = [self.keys.frame[name][series] for name in self.state.roles.series]
+        taken = {column.name for column in (*keys, *values)}
+
+        def renamed(column: pl.Series) -> pl.Series:
+            column = column.alias(f"_{column.name}") if column.name in taken else column
+            taken.add(column.name)
+            return column
+
+        if self.is_mixture:
+            keys.insert(0, renamed(pl.Series("source", self.keys.sources[series])))
+        return pl.DataFrame([*keys, *map(renamed, places), *values])
 
     def positions_at(self, instants: np.ndarray) -> np.ndarray:
-        """The position of each series' first row from its own one of `instants` on."""
+        """The position of each series' first row at or after a time, given one for each series."""
         is_early = self.times.instants < np.repeat(instants, self.last_rows + 1 - self.first_rows)
         counts = np.add.reduceat(is_early, self.first_rows, dtype=np.int64)
         return self.grid.position_of(self.first_rows + counts)
 
     def blocks(self, windows: int) -> Iterator[slice]:
-        """Cuts so many windows into as many at a time as take a few megabytes."""
+        """Cuts `range(windows)` into slices whose steps take a few megabytes."""
         step = _BLOCK_CELLS // (self.shape.span * self.part["past"].shape[1]) + 1
         return (slice(start, start + step) for start in range(0, windows, step))
 
@@ -157,7 +193,7 @@ class Panel:
         """`x`, for the steps of some windows and of their horizons, and each window's own scale."""
         past, scale = window.take(self.part["past"]), None
         if self.form.per_window:
-            scale = standardize(past[:, :, : self._targets.shape[1]])
+            scale = standardize(past[:, :, self._target_columns])
         if self.form.lags:
             lagged = (
                 self.stretch(window.starts, -lag, window.length, window.owners).take(self._targets)
@@ -174,12 +210,12 @@ class Panel:
     def original(
         self, values: np.ndarray, starts: np.ndarray, series: np.ndarray | None = None
     ) -> np.ndarray:
-        """Undoes every scaling of `[windows, ..., targets]`. The rest is as for `stretch`."""
+        """Undoes every scaling of `[windows, ..., targets]`. `series` is as for `stretch`."""
         window = self.stretch(starts, 0, self.shape.window, series)
-        if self.form.per_window:  # Gathered as `inputs` does, so that it rounds alike.
+        if self.form.per_window:  # The scale is found as in `inputs`, so that it rounds alike.
             past = window.take(self.part["past"])
-            values = standardize(past[:, :, : self._targets.shape[1]]).invert(values)
-        return self.unscale(values, window.series, slice(self._targets.shape[1])).astype(np.float64)
+            values = standardize(past[:, :, self._target_columns]).invert(values)
+        return self.unscale(values, window.series).astype(np.float64)
 
     def targets(self, rows: np.ndarray, series: np.ndarray) -> np.ndarray:
         """`[rows, targets]` as the source had them, with NaN for those that it lacked.
@@ -187,15 +223,15 @@ class Panel:
         Scaling and float32 turn 3 into 2.9999998, so each value is given the fewest decimals with
         which it is stored the same.
         """
-        stored, scaler = self._targets[rows], self._scaler(slice(self._targets.shape[1]))
+        stored, scaler = self._targets[rows], self._scaler(self._target_columns)
         rough = scaler.invert(stored, series) if scaler else stored.astype(np.float64)
-        values, is_open = rough.copy(), np.ones(rough.shape, bool)
+        values, is_pending = rough.copy(), np.ones(rough.shape, bool)
         for decimals in range(_DECIMALS):
-            rounded = rough.round(decimals) + 0.0  # Not -0.0.
+            rounded = rough.round(decimals) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
             again = scaler.apply(rounded, series) if scaler else rounded
-            fits = is_open & (again.astype(np.float32) == stored)
+            fits = is_pending & (again.astype(np.float32) == stored)
             values[fits] = rounded[fits]
-            if not (is_open := is_open & ~fits).any():
+            if not (is_pending := is_pending & ~fits).any():
                 break
         lacking = self.part["flags"][rows, None] & np.uint8(Missing.TARGET)
         if "missing_targets" in self.part:
@@ -204,12 +240,16 @@ class Panel:
 
     @functools.cached_property
     def _targets(self) -> np.ndarray:
-        return self.part["past"][:, : len(self.state.roles.targets)]
+        return self.part["past"][:, self._target_columns]
 
     def stretch(
         self, starts: np.ndarray, offset: int, length: int, series: np.ndarray | None = None
     ) -> "Stretch":
-        """`length` steps from `offset` after each start. Given `series`, they may overhang it."""
+        """Locates the `length` steps that begin `offset` after each start.
+
+        A start normally tells its series. The latest window of a short series may start before its
+        series does, and a forecast runs past its end, so for those `series` must be given.
+        """
         positions = starts + offset
         if series is None:
             rows, left = self.grid.locate(positions)
@@ -230,9 +270,10 @@ class Panel:
         """The times of the steps that lie so far beyond these rows."""
         return self.state.frequency.advance(self.times.take(rows), beyond, self.format)
 
-    def unscale(self, values: np.ndarray, series: np.ndarray, columns: slice) -> np.ndarray:
-        """`[rows, ..., columns]` of `past`, in original units, given the series of each row."""
-        return scaler.invert(values, series) if (scaler := self._scaler(columns)) else values
+    def unscale(self, values: np.ndarray, series: np.ndarray, first: int = 0) -> np.ndarray:
+        """Undoes `scale` for `[rows, ..., channels]` of `past`, from the channel `first` on."""
+        scaler = self._scaler(slice(first, first + values.shape[-1]))
+        return scaler.invert(values, series) if scaler else values
 
     def _scaler(self, columns: slice) -> Scaler | None:
         scaler = self.state.dynamic.scaler
@@ -243,15 +284,19 @@ class Panel:
     def lacking(self, bits: int) -> Intervals:
         """The positions at which any of these values was filled."""
         if not self.part.info["missing"] & bits:
-            return Intervals(np.zeros(0, np.int64), np.zeros(0, np.int64))
+            return Intervals.empty()
         return self.grid.cover(self.part["flags"] & np.uint8(bits) != 0)
 
 
 @dataclass(frozen=True)
 class _Patch:
-    """The stretches that aren't consecutive rows, step by step.
+    """The stretches that aren't consecutive rows, as they touch a gap or leave their series.
+
+    With rows 0, 1 and 2 at the steps 0, 1 and 4, the steps 1 to 4 have the `rows` [1, 1, 1, 2] and
+    are [0, 1, 2, 0] steps `beyond` them.
 
     Attributes:
+        stretches: Which of the windows these are.
         rows: `[stretches, length]`, the row that stands for each step: the latest one.
         beyond: The steps from that row to the step; 0 unless the step is absent.
     """
@@ -263,7 +308,13 @@ class _Patch:
 
 @dataclass(frozen=True)
 class Stretch:
-    """The same number of consecutive steps of several windows."""
+    """The same number of consecutive steps of several windows, such as their inputs.
+
+    Attributes:
+        starts: The positions of the windows.
+        owners: Their series, if `Panel.stretch` was given them.
+        rows: The first row of each stretch. Unless it is in `patch`, the next rows are the rest.
+    """
 
     panel: Panel
     starts: np.ndarray

@@ -14,7 +14,7 @@ from keras_datamodule.kinds.timeseries.panel import Missing, Panel, Stretch
 
 _MOST_LINES = 4
 _MOST_POINTS = 4000
-INPUT, TRUTH, FORECAST = "#7a7a7a", "#222222", "#d1453b"
+INPUT, TRUTH, FORECAST = "#7a7a7a", "#222222", "#d1453b"  # Colours.
 
 
 def draw_series(figure: Figure, panels: Mapping[str, Panel]) -> None:
@@ -35,12 +35,12 @@ def draw_splits(
     train = panels["train"]
     series = range(min(len(train.firsts), _MOST_LINES))
     lines = [(one, target) for target in range(channels) for one in series][:_MOST_LINES]
-    figure.set_size_inches(10, 1.7 * len(lines) + 2.2)
-    *rows, last = figure.subplots(len(lines) + 1, squeeze=False)[:, 0]
+    *rows, last = stacked_axes(figure, len(lines) + 1, 1.7, 0.5)
     for axes, (one, target) in zip(rows, lines, strict=True):
         axes.set_title(_title(train, one, target), loc="left")
         for split, panel in panels.items():
-            if (own := _same_series(train, one, panel)) is not None:
+            own = one if panel.part is train.part else panel.keys.find(train.keys.tuples()[one])
+            if own is not None:
                 axes.plot(
                     *_span(panel, split, own, target), SPLIT_COLORS[split], lw=0.8, label=split
                 )
@@ -48,7 +48,7 @@ def draw_splits(
     return rows, last
 
 
-def forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> Figure:
+def window_forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> Figure:
     """Windows spread over the split, each with its forecast."""
     windows, targets = windows_of(panel, split), len(panel.state.roles.targets)
     starts = windows.positions(np.unique(np.linspace(0, len(windows) - 1, _MOST_LINES).astype(int)))
@@ -56,9 +56,8 @@ def forecasts(panel: Panel, split: str, predict: Callable[[Batch], Any]) -> Figu
     outputs = panel.original(outputs, starts)
 
     def fill(figure: Figure) -> None:
-        figure.set_size_inches(10, 1.9 * len(starts) + 0.5)
         figure.suptitle(f"Forecasts of {split} windows", x=0.01, ha="left")
-        for index, axes in enumerate(figure.subplots(len(starts), squeeze=False)[:, 0]):
+        for index, axes in enumerate(stacked_axes(figure, len(starts), 1.9, 0.5)):
             target = index % targets
             times = _draw_window(axes, panel, starts[index : index + 1], target)
             lines = axes.plot(times, outputs[index, :, :, target], FORECAST, marker=".", ms=3)
@@ -83,7 +82,7 @@ def _draw_window(axes: Axes, panel: Panel, start: np.ndarray, target: int) -> np
 
 def _line(stretch: Stretch, target: int) -> tuple[np.ndarray, np.ndarray]:
     panel = stretch.panel
-    values = panel.unscale(stretch.take(panel.part["past"]), stretch.series, slice(_inputs(panel)))
+    values = panel.unscale(stretch.take(panel.part["past"]), stretch.series)
     line = np.where(stretch.lacks(Missing.TARGET), np.nan, values[..., target])[0]
     return _axis(panel, stretch.times().wall), line
 
@@ -95,25 +94,12 @@ def _span(panel: Panel, split: str, series: int, target: int) -> tuple[np.ndarra
     step = (stop - first) // _MOST_POINTS + 1
     rows = np.arange(first, stop, step)
     owners = np.full(len(rows), series)
-    values = panel.unscale(panel.part["past"][rows], owners, slice(_inputs(panel)))[:, target]
+    values = panel.unscale(panel.part["past"][rows], owners)[:, target]
     bit = Missing.TARGET if panel.state.roles.targets else Missing.PAST
     values = np.where(panel.part["flags"][rows] & np.uint8(bit), np.nan, values)
     times = _axis(panel, panel.times.take(rows).wall)
     gaps = np.flatnonzero(np.diff(panel.grid.position_of(rows)) >= 2 * step) + 1
     return np.insert(times, gaps, times[gaps]), np.insert(values, gaps, np.nan)
-
-
-def _inputs(panel: Panel) -> int:
-    return panel.part["past"].shape[1]
-
-
-def _same_series(train: Panel, series: int, other: Panel) -> int | None:
-    if other.part is train.part:
-        return series
-    places = other.keys.find_in(
-        train.keys.filter(np.arange(len(train.firsts)) == series).state(), 1
-    )
-    return int(places.argmax()) if places.max() == 0 else None
 
 
 def _title(panel: Panel, series: int, target: int) -> str:
@@ -122,6 +108,12 @@ def _title(panel: Panel, series: int, target: int) -> str:
 
 def _axis(panel: Panel, wall: np.ndarray) -> np.ndarray:
     return wall.astype("M8[us]") if panel.format.is_dated else wall / 10**panel.format.decimals
+
+
+def stacked_axes(figure: Figure, count: int, height: float, margin: float) -> list[Axes]:
+    """Fills the figure with axes, one above the other. Each is `height` inches high."""
+    figure.set_size_inches(10, height * count + margin)
+    return list(figure.subplots(count, squeeze=False)[:, 0])
 
 
 def tidy_dates(axes: Axes, panel: Panel) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from keras_datamodule.kinds.timeseries.scaling import Scaling, either, fit_by_se
 from keras_datamodule.kinds.timeseries.settings import Settings
 from keras_datamodule.kinds.timeseries.state import SeriesState
 from keras_datamodule.kinds.timeseries.values import ValueReader, fill_forward, row_blocks
-from keras_datamodule.kinds.timeseries.wide import STEP
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.types import precision
@@ -44,13 +44,16 @@ class Preparation:
         self._source = ", ".join(map(str, job.sources))
         self.arrangement = own = arrange(table, roles, job, settings, state)
         self._table, self.timeline = own.table, own.timeline
-        starts = own.ends if own.starts is None else own.starts
-        tests = starts if job.split == "test" else own.ends
-        self.cut(np.stack([self.timeline.firsts, starts, tests, own.ends], axis=1))
+        # Until `cut` holds something out, a source is one span. If it continues another, the
+        # earlier rows count as its training span, and its own as its eval or its test span.
+        evals = own.ends if own.starts is None else own.starts
+        tests = evals if job.split == "test" else own.ends
+        self.cut(np.stack([self.timeline.firsts, evals, tests, own.ends], axis=1))
 
     def cut(self, bounds: np.ndarray) -> None:
         """Sets the spans, and forgets the values, as category ids depend on the training span."""
-        self.bounds, self._counted = bounds, Ledger()
+        self.bounds = bounds
+        self._counted = Ledger()  # What reading the values counts, until `write` passes it on.
         self._values: tuple[np.ndarray, np.ndarray] | None = None
 
     def learn(self) -> SeriesState:
@@ -59,7 +62,7 @@ class Preparation:
         stops = timeline.grid.rows_before(self.bounds[:, 1])
         categorical = roles.categorical(self._table.types, self._source)
         settings.check_columns(roles, categorical, self._source)
-        vocabularies = self._count(categorical, stops)
+        vocabularies = self._vocabularies(categorical, stops)
         values, static = self._read_values(vocabularies)
         is_id = np.isin(roles.dynamic, categorical)
         method = settings.method(roles.dynamic, categorical)
@@ -67,7 +70,8 @@ class Preparation:
         by_series = None
         if dynamic.scaler and settings.scale_per_series:
             by_series = fit_by_series(dynamic.scaler, values, timeline.series_rows, stops, is_id)
-        static = static[stops > timeline.series_rows[:-1]]
+        static = static[stops > timeline.series_rows[:-1]]  # The series that have training rows.
+        static_method = settings.method(roles.static, categorical)
         measured = [name for name in roles.dynamic + roles.static if name not in roles.series]
         return SeriesState(
             roles,
@@ -77,30 +81,30 @@ class Preparation:
             self._calendar(),
             vocabularies,
             dynamic,
-            Scaling.fit(
-                settings.method(roles.static, categorical),
-                [static],
-                np.isin(roles.static, categorical),
-            ),
+            Scaling.fit(static_method, [static], np.isin(roles.static, categorical)),
             by_series,
             timeline.keys.state() if by_series else {},
         )
 
     def write(self, state: SeriesState, job: Job) -> None:
-        """Stores the filled and scaled values, and what locates them."""
-        self._job = job
-        part, timeline = self._job.part, self.timeline
+        """Stores the filled and scaled values, and what locates them. `Panel` lists the columns."""
+        self._job = job  # Each fold writes with a job of its own.
+        part, ledger, timeline = job.part, job.reading.ledger, self.timeline
         values, static = self._read_values(state.vocabularies)
         for what, count in self._counted.counts.items():
-            job.reading.ledger.count(what, count)
-        if self._settings.missing == "error" and self._job.split != "predict":
+            ledger.count(what, count)
+        if self._settings.missing == "error" and job.split != "predict":
             self._refuse_gaps()
             self._refuse_missing(values, static)
         scaler = self._scaler(state, values)
-        part.info |= {"missing": 0, "time_format": vars(timeline.format)}
-        part.info["continues"] = self.arrangement.starts is not None
-        part.info["holds_out"] = job.split == "train" or part.info["continues"]
-        part.info["is_counted"] = self._settings.is_wide and self._roles.time == (STEP,)
+        continues = self.arrangement.starts is not None
+        part.info |= {
+            "missing": 0,
+            "time_format": vars(timeline.format),
+            "continues": continues,
+            "holds_out": job.split == "train" or continues,
+            "is_counted": self.arrangement.is_counted,
+        }
         for columns in self._encode(values, scaler, state):
             part.append(columns)
             part.info["missing"] |= int(np.bitwise_or.reduce(columns["flags"]))
@@ -111,7 +115,7 @@ class Preparation:
         if scaler and state.by_series:
             part.append({"center": scaler.center, "spread": scaler.spread})
         if self._roles.static:
-            self._job.reading.ledger.count("missing static values filled", np.isnan(static).sum())
+            ledger.count("missing static values filled", np.isnan(static).sum())
             static = np.where(np.isnan(static), state.static.fallback, static)
             static = state.static.scaler.apply(static) if state.static.scaler else static
             part.append({"static": self._rounded(static, self._roles.static, timeline.series_rows)})
@@ -138,12 +142,13 @@ class Preparation:
             return suitable_fields(timeline.frequency.duration())
         return calendar
 
-    def _count(self, columns: list[str], stops: np.ndarray) -> dict[str, Vocabulary]:
+    def _vocabularies(self, columns: list[str], stops: np.ndarray) -> dict[str, Vocabulary]:
+        """The categories of these columns in the rows before `stops`, the commonest first."""
         counts = {name: Counts() for name in columns}
         for chunk, rows in (
             self.timeline.placed_chunks(self._table.chunks, columns) if columns else ()
         ):
-            for column in chunk.frame.filter(rows < stops[self.timeline.series_of(rows)]):
+            for column in chunk.frame.filter(self.timeline.is_before(rows, stops)):
                 counts[column.name].add(keys_of(column.alias("")))
         return {name: Vocabulary(counts[name].ranked(), FIRST_VALUE) for name in columns}
 
@@ -167,7 +172,7 @@ class Preparation:
     def _training_rows(self, values: np.ndarray, stops: np.ndarray) -> Iterator[np.ndarray]:
         for block in row_blocks(values):
             rows = np.arange(block.start, block.stop)
-            used = rows < stops[self.timeline.series_of(rows)]
+            used = self.timeline.is_before(rows, stops)
             yield values[block] if used.all() else values[block][used]
 
     def _scaler(self, state: SeriesState, values: np.ndarray) -> Scaler | None:
@@ -177,13 +182,15 @@ class Preparation:
             return overall
         count = len(state.by_series.center)
         is_train = self._job.split == "train" and count == len(timeline.keys)
-        if is_train and timeline.keys.state() == state.keys:  # Even if a mixture has a key twice.
+        if is_train and timeline.keys.state() == state.keys:
+            # These are the very series that were fitted. No look-up is needed, nor would it work
+            # for a key that two sources of a mixture share.
             self._job.reading.ledger.count(
                 "series wholly held out, scaled as all training series together",
                 (self.bounds[:, 0] == self.bounds[:, 1]).sum(),
             )
             return state.by_series
-        places = timeline.keys.look_up(state.places)
+        places = timeline.keys.look_up(state.key_index)
         fallback, how = overall, "as all training series together"
         if self._job.split == "predict" and (places < 0).any():
             # All of its history is in the past of the forecast, so this can leak nothing.
@@ -199,11 +206,13 @@ class Preparation:
     def _encode(
         self, values: np.ndarray, scaler: Scaler | None, state: SeriesState
     ) -> Iterator[dict[str, np.ndarray]]:
+        """Yields the stored columns that have an entry for each row, a block of rows at a time."""
         timeline, roles = self.timeline, self._roles
         sizes = [len(roles.targets), len(roles.past), len(roles.future)]
         bits = np.repeat([Missing.TARGET, Missing.PAST, Missing.FUTURE], sizes).astype(np.uint8)
         before = np.full(values.shape[1], np.nan)
-        # The flags tell only that some target is missing. Of several, these bits tell which.
+        # A row's flags say only that some target is missing. With several targets, the column
+        # "missing_targets" says which.
         tells_which = sizes[0] > 1 and any(
             np.isnan(values[block, : sizes[0]]).any() for block in row_blocks(values)
         )
@@ -211,14 +220,14 @@ class Preparation:
             cells, times = values[block], timeline.times.take(block)
             rows = np.arange(block.start, block.stop)
             series = timeline.series_of(rows)
-            flags, missing, unfilled = np.zeros(len(cells), np.uint8), np.isnan(cells), None
-            if missing.any():
+            flags, missing = np.zeros(len(cells), np.uint8), np.isnan(cells)
+            if has_missing := missing.any():
                 cells = fill_forward(cells, timeline.series_rows[series] - block.start, before)
-                unfilled = np.isnan(cells)
+            before = cells[-1]
+            if has_missing:
+                unfilled = np.isnan(cells)  # These have no earlier value in their series.
                 flags = np.bitwise_or.reduce(missing * bits, axis=1)
                 flags[unfilled.any(axis=1)] |= np.uint8(Missing.HISTORY)
-            before = cells[-1]
-            if unfilled is not None:
                 usual = state.dynamic.fallback
                 if scaler and state.by_series:
                     usual = scaler.center[series]
@@ -228,13 +237,14 @@ class Preparation:
             past, future = np.hsplit(cells, [sum(sizes[:2])])
             if state.calendar:
                 future = np.hstack([future, calendar_features(times.wall, state.calendar)])
-            columns = {"past": past, "future": future, "flags": flags}
+            columns: dict[str, Any] = {"past": past, "future": future, "flags": flags}
             if tells_which:
                 columns["missing_targets"] = np.packbits(missing[:, : sizes[0]], axis=1)
-            columns |= {"instants": times.instants, "offsets": times.offsets}  # type: ignore[dict-item]
+            columns |= {"instants": times.instants, "offsets": times.offsets}
             yield {name: part for name, part in columns.items() if part is not None and part.size}
 
     def _refuse_gaps(self) -> None:
+        """Refuses an absent step within a series' history. The rows after that may have gaps."""
         timeline, gaps = self.timeline, self.timeline.grid.gaps()
         inside = gaps.starts < self.bounds[np.searchsorted(self.bounds[:, 0], gaps.starts) - 1, 3]
         if inside.any():
@@ -261,8 +271,10 @@ class Preparation:
         stops = timeline.grid.rows_before(self.bounds[:, 3])
         for block in row_blocks(values):
             rows = np.arange(block.start, block.stop)
-            missing = np.isnan(values[block]) & (rows < stops[timeline.series_of(rows)])[:, None]
-            for row, column in np.argwhere(missing)[:1]:
+            missing = np.isnan(values[block]) & timeline.is_before(rows, stops)[:, None]
+            if missing.any():
+                row, column = np.argwhere(missing)[0]
                 raise error(rows[row], roles.dynamic[column])
-        for series, column in np.argwhere(np.isnan(static))[:1]:
+        if np.isnan(static).any():
+            series, column = np.argwhere(np.isnan(static))[0]
             raise error(timeline.series_rows[series], roles.static[column])

@@ -31,10 +31,11 @@ class SeriesReport(Report[SeriesState]):
         targets, stored = len(self.state.roles.targets), panel.part["past"].shape[1]
 
         def unscale(past: np.ndarray) -> np.ndarray:
+            # The channels are the targets, the `past` columns, and the targets again for each lag.
             own, others, *lagged = np.split(
                 past, [targets, *range(stored, past.shape[2], targets)], 2
             )
-            others = panel.unscale(others, panel.series_at(starts), slice(targets, stored))
+            others = panel.unscale(others, panel.series_at(starts), first=targets)
             own, *lagged = (panel.original(values, starts) for values in (own, *lagged))
             return np.concatenate([own, others, *lagged], axis=2)
 

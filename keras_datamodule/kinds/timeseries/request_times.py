@@ -23,11 +23,8 @@ def plain_times(cells: pl.Series, known: TimeFormat) -> tuple[TimeFormat, Times]
         return None
     if cells.dtype == pl.Int64 and known.numbers == "number" and not known.decimals:
         steps = cells.to_numpy(writable=True)
-        return (
-            (known, Times(steps))
-            if -_MOST_STEPS < steps.min() <= steps.max() < _MOST_STEPS
-            else None
-        )
+        is_in_range = -_MOST_STEPS < steps.min() <= steps.max() < _MOST_STEPS
+        return (known, Times(steps)) if is_in_range else None
     if known.numbers or cells.dtype not in (pl.String, pl.Date, pl.Datetime("us")):
         return None
     texts = list(map(str, cells.to_list()))

@@ -10,7 +10,7 @@ from keras_datamodule.readers.tables import Table
 from keras_datamodule.readers.types.cells import NO_NUMBER, TRUTHS, kind_of
 from keras_datamodule.readers.types.inference import NUMERIC, WORDS, ColumnType
 
-# A key or a part of the time can be a covariate too, and a known future has a past.
+# The pairs of roles that one column may have, such as a shop's name in `series` and `static`.
 _MAY_SHARE = ({"series", "static"}, {"past", "future"}, {"time", "past"}, {"time", "future"})
 
 TO_CLASSIFY = "To classify windows, or to score them with an autoencoder, use kdm.WindowDataModule."
@@ -20,12 +20,12 @@ TO_CLASSIFY = "To classify windows, or to score them with an autoencoder, use kd
 class SeriesRoles:
     """The columns of each role."""
 
-    time: tuple[str, ...]
-    series: tuple[str, ...]
-    targets: tuple[str, ...]
-    past: tuple[str, ...]
-    future: tuple[str, ...]
-    static: tuple[str, ...]
+    time: tuple[str, ...] = ()
+    series: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    past: tuple[str, ...] = ()
+    future: tuple[str, ...] = ()
+    static: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for (one, names), (other, others) in itertools.combinations(vars(self).items(), 2):
@@ -57,8 +57,8 @@ class SeriesRoles:
                     f"{source}, column {quote(name)}: each row holds a vector, and a target is one "
                     "number. Give [steps, columns] or a column for each, or name other `targets`."
                 )
-        empty = [n for n, kind in table.types.items() if kind in NUMERIC and n not in self.named]
-        numeric = list(empty)
+        numeric = [n for n, kind in table.types.items() if kind in NUMERIC and n not in self.named]
+        empty = numeric
         for chunk in table.chunks.select(numeric):
             if not (empty := [name for name in empty if not chunk.frame[name].count()]):
                 break
@@ -74,6 +74,7 @@ class SeriesRoles:
         return dataclasses.replace(self, targets=targets)
 
     def _refuse_words(self, table: Table) -> None:
+        """Refuses a target that mostly holds words, which suggests that it is a class label."""
         for name in (name for name in self.targets if table.types[name] in WORDS):
             chunk = next(table.chunks.select([name]))
             sample = chunk.frame[name].cast(str).drop_nulls().unique(maintain_order=True).head(100)

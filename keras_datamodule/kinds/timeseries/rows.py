@@ -1,14 +1,16 @@
 """The series and the time of each row of a source, and their sorting."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from keras_datamodule.kinds.timeseries.keys import Keys
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.dates.spellings import DAY, SECOND
 from keras_datamodule.readers.dates.times import Times
+from keras_datamodule.readers.spool import Spool
 
 _BLOCK_ROWS = 1 << 18  # Rows are worked on so many at a time, which bounds temporary arrays.
 _SAMPLE_PAIRS = 200_000
@@ -17,14 +19,32 @@ _GUESSED = "unordered rows of an hour that daylight saving repeats, maybe swappe
 
 @dataclass(frozen=True)
 class TimedRows:
-    """For each row: its number in the source (`origins`), its series (`codes`) and its time."""
+    """Some rows of a source, with their series and times.
 
+    Attributes:
+        chunks: The whole source, and `keys` its series. Messages need them.
+        origins: Each row's number in the source.
+        codes: Each row's series, as its number in `keys`.
+    """
+
+    chunks: Spool
+    keys: Keys
     origins: np.ndarray
     codes: np.ndarray
     times: Times
 
+    def place(self, row: int, columns: Sequence[str] = ()) -> str:
+        """Where a row came from, for a message."""
+        return place_in_source(self.chunks, self.origins[row], columns)
+
+    def phrase(self, row: int) -> str:
+        """` in series "A"`, for a message about a row."""
+        return self.keys.phrase(self.codes[row])
+
     def take(self, rows: np.ndarray) -> "TimedRows":
-        return TimedRows(self.origins[rows], self.codes[rows], self.times.take(rows))
+        return replace(
+            self, origins=self.origins[rows], codes=self.codes[rows], times=self.times.take(rows)
+        )
 
     def where(self, keep: np.ndarray) -> "TimedRows":
         return self if keep.all() else self.take(keep)
@@ -40,7 +60,11 @@ class TimedRows:
         return rows
 
     def blocks(self) -> Iterator[tuple[slice, Times, np.ndarray]]:
-        """Yields some rows, their times from one row earlier, and which continue a series."""
+        """Yields blocks of rows from the second on, to compare each row with the one before it.
+
+        With each block come its times, which begin one row earlier, and which of its rows are in
+        the same series as the row before.
+        """
         for start in range(1, max(2, len(self.codes)), _BLOCK_ROWS):
             wider = slice(start - 1, start + _BLOCK_ROWS)
             same = np.diff(self.codes[wider]) == 0
@@ -56,6 +80,13 @@ class TimedRows:
         same_series = self.codes[pairs] == self.codes[pairs + 1]
         pairs = pairs[same_series & (instants[pairs] != instants[pairs + 1])]
         return self.times.take(pairs), self.times.take(pairs + 1)
+
+
+def place_in_source(chunks: Spool, row: int, columns: Sequence[str]) -> str:
+    """The file, line and columns of the source's row with this number."""
+    keep = np.zeros(chunks.rows, bool)
+    keep[row] = True
+    return next(chunks.select([], keep)).where(0, ", ".join(columns) or None)
 
 
 def tell_repeats_apart(rows: TimedRows, ledger: Ledger) -> Times:
@@ -77,6 +108,8 @@ def tell_repeats_apart(rows: TimedRows, ledger: Ledger) -> Times:
     )
     is_scattered = pl.col("place").max() - pl.col("place").min() >= pl.len()
     ledger.count(_GUESSED, doubtful.filter(is_scattered.over(night)).height)
+    # Of a time that comes twice, the second is the later. A time that comes once is the later if
+    # the clock has already stepped back that night.
     stepped_back = (wall.diff() <= 0).fill_null(False).cum_max().over(night)
     twice = pl.len().over("code", "wall") > 1
     again = ~wall.is_first_distinct().over("code")

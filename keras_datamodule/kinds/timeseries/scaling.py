@@ -25,14 +25,15 @@ class Scaling:
     @classmethod
     def fit(cls, method: Method | None, parts: Iterable[np.ndarray], is_id: np.ndarray) -> Self:
         """Learns from `[rows, columns]` parts."""
-        methods = {*([] if method is None else [method] if isinstance(method, str) else method)}
+        methods = set(method) if isinstance(method, tuple) else {method}
+        # Each method keeps its own statistics. Without any, the means are still needed.
         statistics = {own: Statistics(len(is_id), own) for own in methods - {None} or {None}}
         for values in parts:
             for running in statistics.values():
                 running.add(values)
         scaler = None
         if method:
-            scaler = _sparing(_by_column(method, lambda own: statistics[own].scaler()), is_id)
+            scaler = _except_ids(_by_column(method, lambda own: statistics[own].scaler()), is_id)
         return cls(np.where(is_id, NO_VALUE, next(iter(statistics.values())).mean), scaler)
 
     def state(self) -> dict[str, Any]:
@@ -57,10 +58,11 @@ def fit_by_series(
     used = stops - series_rows[:-1]
     lengths = np.stack([used, series_rows[1:] - stops], axis=1).ravel()
 
-    def fit(method: str) -> Scaler:  # Groups alternate: train, held out.
+    def fit(method: str) -> Scaler:
+        # Each series makes two groups, its rows before the stop and the rest. The first is kept.
         return of_series(fit_group_scaler(method, values, lengths), slice(0, None, 2))
 
-    return either(used > 0, _sparing(_by_column(overall.method, fit), is_id), overall)
+    return either(used > 0, _except_ids(_by_column(overall.method, fit), is_id), overall)
 
 
 def _by_column(method: Method, fit: Callable[[str], Scaler]) -> Scaler:
@@ -86,6 +88,7 @@ def of_series(scaler: Scaler, series: np.ndarray | int | slice) -> Scaler:
     return Scaler(scaler.method, scaler.center[series], scaler.spread[series])
 
 
-def _sparing(scaler: Scaler, is_id: np.ndarray) -> Scaler:
+def _except_ids(scaler: Scaler, is_id: np.ndarray) -> Scaler:
+    """The same scaler, but one that leaves the columns of category ids as they are."""
     center, spread = np.where(is_id, 0.0, scaler.center), np.where(is_id, 1.0, scaler.spread)
     return Scaler(scaler.method, center, spread)

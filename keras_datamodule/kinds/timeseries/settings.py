@@ -45,17 +45,25 @@ class Settings:
 
     @classmethod
     def checked(
-        cls, core: Core, roles: SeriesRoles, moments: Mapping[str, Any], **given: Any
+        cls,
+        core: Core,
+        roles: SeriesRoles,
+        *,
+        eval_start: Moment,
+        test_start: Moment,
+        end: Moment,
+        **given: Any,
     ) -> "Settings":
-        """`moments` are `eval_start`, `test_start` and `end`."""
-        eval_start, test_start, end = (_moment(*item) for item in moments.items())
-        cuts = Cuts(core.module.eval_size, core.module.test_size, eval_start, test_start)
+        """Checks the arguments that both modules take. `given` are further fields, by name."""
+        starts = _moment("eval_start", eval_start), _moment("test_start", test_start)
+        cuts, end = Cuts(core.module.eval_size, core.module.test_size, *starts), _moment("end", end)
         checks.choice("missing", given["missing"], ("skip", "fill", "error"))
         checks.choice("duplicates", given["duplicates"], ("error", "first", "last", "mean"))
         scale = given["scale"]
         for method in scale.values() if isinstance(scale, Mapping) else [scale]:
             checks.choice("scale", method, (None, *METHODS))
-        given |= {"freq": check_freq(given["freq"]), "fill_value": _fills(given)}
+        given["freq"] = check_freq(given["freq"])
+        given["fill_value"] = _fills(given["fill_value"], given["missing"])
         check_options(core.held.table_options)
         for split in ("eval", "test"):
             has_start = getattr(cuts, f"{split}_start") is not None
@@ -72,7 +80,7 @@ class Settings:
         return settings
 
     def method(self, names: Sequence[str], categorical: Sequence[str]) -> Method | None:
-        """How these columns are scaled."""
+        """The scaling method of these columns: one for all, one for each, or None."""
         if isinstance(self.scale, Mapping):
             return tuple(map(self.scale.get, names))
         if self.scale == "log1p":
@@ -87,7 +95,8 @@ class Settings:
             ("fill_value", list(self.fill_value), roles.dynamic),
         ):
             known = [name for name in names if name not in categorical]
-            for name in sorted(set(given) - set(known)):
+            if unknown := set(given) - set(known):
+                name = min(unknown)
                 raise DataError(
                     f"{source}: `{argument}` names {quote(name)}, which is none of the numeric "
                     f"channels: {', '.join(map(quote, known[:10]))}.{suggest(name, known)}"
@@ -102,12 +111,12 @@ def refuse_times_as_sizes(options: Mapping[str, Any]) -> None:
             raise ValueError(checks.expected(f"{split}_size", what, size))
 
 
-def _fills(given: Mapping[str, Any]) -> dict[str, float]:
-    if (fills := given["fill_value"]) is None:
+def _fills(fills: Any, missing: str) -> dict[str, float]:
+    if fills is None:
         return {}
     if not isinstance(fills, Mapping) or not all(map(checks.is_number, fills.values())):
         raise TypeError(checks.expected("fill_value", 'numbers by column, as {"sales": 0}', fills))
-    if fills and given["missing"] != "fill":
+    if fills and missing != "fill":
         raise ValueError('`fill_value` needs missing="fill".')
     return {name: float(value) for name, value in fills.items()}
 

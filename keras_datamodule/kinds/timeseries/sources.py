@@ -21,9 +21,10 @@ def read_long(
     more: Sequence[str] = (),
     others: bool = True,
 ) -> tuple[Table, SeriesRoles]:
-    """Reads the roles' columns and `more`, and the `others` unless there are targets.
+    """Reads the columns that have a role, and `more`. Returns the table and the roles.
 
-    A `.tsf` file says itself which columns have the roles that weren't given.
+    Without targets, the other columns are read too, as candidates, unless `others` is false.
+    A `.tsf` file's header supplies the roles that weren't given.
     """
     if not job.reads_by_hook and are_tsf(job.sources):
         header = tsf.read_header(job.sources[0].files[0], job.reading)
@@ -42,21 +43,20 @@ def read_long(
         return table_from(chunks, job.reading, columns=[*roles.named, *more], types=types), roles
     own: dict[str, Any] = {} if job.reads_by_hook else id_types(roles.series, job.sources)
     if len(roles.time) > 1 or "%" in (job.reading.options.time_format or ""):
-        # As written: 18.30 is a time of day, and 2020.10 is not 2020.1.
+        # Times are kept as text. As numbers, the clock 18.30 and the month 2020.10 lose their 0.
         own |= {name: "string" for name in roles.time if name not in roles.dynamic}
-    columns = [*roles.named, *more]
-    return job.read_table(
-        columns=columns, others=others and not roles.targets, types=own | {**types}
-    ), roles
+    table = job.read_table(
+        columns=[*roles.named, *more], others=others and not roles.targets, types=own | {**types}
+    )
+    return table, roles
 
 
 def read_wide(
     job: Job, roles: SeriesRoles, types: Mapping[str, ColumnType]
 ) -> tuple[Table, SeriesRoles]:
     """Reads a row for each series. `roles` has only `series` and `static`."""
-    return wide.unpivot(
-        *read_long(job, roles, {n: types[n] for n in roles.named if n in types}), job
-    )
+    table, roles = read_long(job, roles, {n: types[n] for n in roles.named if n in types})
+    return wide.unpivot(table, roles, job)
 
 
 def are_tsf(sources: Sequence[Source]) -> bool:

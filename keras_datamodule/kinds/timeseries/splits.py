@@ -88,7 +88,10 @@ def series_ends(timeline: Timeline, chunks: Spool, roles: SeriesRoles) -> np.nda
 
 
 def _position_at(timeline: Timeline, name: str, time: Any) -> np.ndarray:
-    """The position of each series' first step that holds or stands for `time` or a later one."""
+    """The position of each series' first step, absent or not, at `time` or later.
+
+    A step that merges several rows counts by its latest, so train gets no row from `time` on.
+    """
     moment, grid = timeline.format.moment(name, time), timeline.grid
     firsts, stops = timeline.series_rows[:-1], timeline.series_rows[1:]
     rows = firsts + np.add.reduceat(timeline.latest.before(moment), firsts, dtype=np.int64)

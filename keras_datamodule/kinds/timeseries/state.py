@@ -13,7 +13,7 @@ from keras_datamodule.features.scalers import Scaler
 from keras_datamodule.features.vocabulary import Vocabulary
 from keras_datamodule.kinds.timeseries.calendar import channel_names
 from keras_datamodule.kinds.timeseries.frequency import Frequency
-from keras_datamodule.kinds.timeseries.keys import index_of
+from keras_datamodule.kinds.timeseries.keys import KeyIndex, index_of
 from keras_datamodule.kinds.timeseries.roles import SeriesRoles
 from keras_datamodule.kinds.timeseries.scaling import Scaling, of_series
 from keras_datamodule.readers.dates.times import TimeFormat
@@ -47,24 +47,25 @@ class SeriesState:
     label: FeatureSet | None = None
 
     @functools.cached_property
-    def places(self) -> dict[tuple[str, ...], int]:
+    def key_index(self) -> KeyIndex:
         """The row of `by_series` for each key."""
         return index_of(self.keys, len(self.by_series.center) if self.by_series else 0)
 
     def channels(self, lags: Sequence[int] = ()) -> dict[str, list[str]]:
         """What lies along the last axis of each part of a batch."""
         roles = self.roles
+        lagged = [f"{name}_lag_{lag}" for lag in lags for name in roles.targets]
         parts = {
-            "past": [
-                *roles.targets,
-                *roles.past,
-                *(f"{n}_lag_{k}" for k in lags for n in roles.targets),
-            ],
+            "past": [*roles.targets, *roles.past, *lagged],
             "future": [*roles.future, *channel_names(self.calendar)],
             "static": list(roles.static),
             "y": list(roles.targets),
         }
         return {part: names for part, names in parts.items() if names}
+
+    def vocab_sizes(self) -> dict[str, int]:
+        """How many ids each channel of categories has."""
+        return {name: FIRST_VALUE + len(ids) for name, ids in self.vocabularies.items()}
 
     def vocabulary(self, name: str) -> list[str]:
         """What each id of a channel of categories stands for."""
@@ -78,12 +79,12 @@ class SeriesState:
         scaler = self.by_series or self.dynamic.scaler
         if self.by_series:
             key = series if isinstance(series, tuple) else () if series is None else (series,)
-            keys = list(zip(*self.keys.values(), strict=True)) or [()]
-            wanted = keys[0] if not key and len(keys) == 1 else tuple(map(str, key))
-            if keys.count(wanted) != 1:
+            is_only = not key and len(self.by_series.center) == 1  # A lone series needs no key.
+            row = 0 if is_only else self.key_index.get(tuple(map(str, key)))
+            if row is None:
                 what = "the key of one training series, since each has its own scale"
                 raise ValueError(checks.expected("series", what, series))
-            scaler = of_series(self.by_series, keys.index(wanted))
+            scaler = of_series(self.by_series, row)
         return scaler and scaler.select(slice(len(self.roles.targets)))
 
     def details(self, lags: Sequence[int] = ()) -> dict[str, Any]:

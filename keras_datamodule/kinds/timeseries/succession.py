@@ -15,6 +15,7 @@ import polars as pl
 
 from keras_datamodule.errors import DataError
 from keras_datamodule.kind import Job
+from keras_datamodule.kinds.timeseries.keys import KeyIndex
 from keras_datamodule.kinds.timeseries.roles import SeriesRoles
 from keras_datamodule.kinds.timeseries.timeline import Timeline
 from keras_datamodule.readers.chunk import Chunk
@@ -27,29 +28,33 @@ _FILE = "the series before"
 
 @dataclass(frozen=True)
 class Predecessor:
-    """The series of the source before: their keys, and their first and last times."""
+    """The series of the source before: their keys, and their first and last times.
+
+    Attributes:
+        file: Holds this object and then, under `continues`, the chunks of that source.
+    """
 
     split: str
-    keys: dict[str, list[str]]
+    keys: KeyIndex
     firsts: Times
     lasts: Times
     file: Path
 
     @staticmethod
-    def leave(
+    def save(
         job: Job, timeline: Timeline, ends: np.ndarray, table: Table | None, roles: SeriesRoles
     ) -> None:
-        """Leaves the source's history for the next one; with `table`, its rows too."""
+        """Describes this source for the next one. Given `table`, it saves the rows too."""
         firsts, stops = timeline.series_rows[:-1], timeline.grid.rows_before(ends)
         times = timeline.times.take(firsts), timeline.times.take(np.maximum(stops - 1, firsts))
         path = job.reading.scratch / _FILE
         with open(path, "wb") as file:
-            pickle.dump(Predecessor(job.split, timeline.keys.state(), *times, path), file)
+            pickle.dump(Predecessor(job.split, timeline.keys.index(), *times, path), file)
             for chunk, rows in timeline.placed_chunks(table.chunks, roles.named) if table else ():
-                pickle.dump(chunk.filter(rows < stops[timeline.series_of(rows)]), file)
+                pickle.dump(chunk.filter(timeline.is_before(rows, stops)), file)
 
     @staticmethod
-    def of(job: Job) -> "Predecessor | None":
+    def load(job: Job) -> "Predecessor | None":
         """What this very preparation left in its own scratch folder, if anything."""
         if not (path := job.reading.scratch / _FILE).exists():
             return None
@@ -57,15 +62,15 @@ class Predecessor:
             return pickle.load(file)
 
     def warn_of_overlap(self, timeline: Timeline, job: Job) -> None:
-        """For a source that stands alone, and has times that a model is trained on."""
+        """Warns if a series of this source shares any of its time with the source before."""
         series, before = self._shared(timeline)
         instants, rows = timeline.times.instants, timeline.series_rows
         overlaps = (instants[rows[series]] <= self.lasts.instants[before]) & (
             instants[rows[series + 1] - 1] >= self.firsts.instants[before]
         )
         job.reading.ledger.count(f"series that overlap `{self.split}` in time", overlaps.sum())
-        for one, other in zip(series[overlaps][:1], before[overlaps], strict=False):
-            show = timeline.format.show
+        if overlaps.any():
+            one, other, show = series[overlaps][0], before[overlaps][0], timeline.format.show
             warnings.warn(
                 f"`{job.split}` overlaps `{self.split}` in time{timeline.keys.phrase(one)}: it "
                 f"begins at {show(instants[rows[one]])}, and `{self.split}` ends at "
@@ -79,12 +84,14 @@ class Predecessor:
         series, before = self._shared(timeline)
         rows = timeline.series_rows[series]
         last, first = self.lasts.take(before), timeline.times.take(rows)
+        # The times go in as [last, first, last, first, ...], so every second jump is a series' own.
         offsets = None
         if last.offsets is not None and first.offsets is not None:
             offsets = np.stack([last.offsets, first.offsets], axis=1).ravel()
         pairs = Times(np.stack([last.instants, first.instants], axis=1).ravel(), offsets)
         jumps = np.where(first.instants > last.instants, timeline.frequency.jumps(pairs)[0][::2], 0)
-        for at in np.flatnonzero((jumps < 1) | ((jumps > 1) & (not gaps)))[:1]:
+        if (is_wrong := jumps < 1 if gaps else jumps != 1).any():
+            at = is_wrong.argmax()
             problem = "so the two overlap. Remove the repeated steps"
             if jumps[at] > 1:
                 problem = f"which leaves a gap of {jumps[at] - 1:,} step(s). Add those"
@@ -98,7 +105,10 @@ class Predecessor:
     def joined(
         self, table: Table, timeline: Timeline, roles: SeriesRoles, job: Job, is_counted: bool
     ) -> Table:
-        """The earlier rows, then the source's own. With `is_counted`, its steps count on."""
+        """The earlier rows, then the source's own.
+
+        With `is_counted`, both number their steps from 0, so this source's are shifted to follow.
+        """
         series, before = self._shared(timeline)
         new = len(timeline.keys) - len(series)
         job.reading.ledger.count(f"series that `{self.split}` lacks, so they continue nothing", new)
@@ -128,12 +138,12 @@ class Predecessor:
 
     def _shared(self, timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
         """The series that both sources have: their numbers in `timeline`, and here."""
-        places = timeline.keys.find_in(self.keys, len(self.firsts.instants))
+        places = timeline.keys.look_up(self.keys)
         return np.flatnonzero(places >= 0), places[places >= 0]
 
     def _chunks(self) -> Iterator[Chunk]:
         with open(self.file, "rb") as file:
-            pickle.load(file)
+            pickle.load(file)  # Skips the `Predecessor` itself.
             while file.peek(1):
                 if len(chunk := pickle.load(file)):
                     yield chunk

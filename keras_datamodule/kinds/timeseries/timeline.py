@@ -13,7 +13,7 @@ from keras_datamodule.errors import DataError, quote
 from keras_datamodule.kinds.timeseries.frequency import Frequency
 from keras_datamodule.kinds.timeseries.grid import Grid
 from keras_datamodule.kinds.timeseries.keys import Keys
-from keras_datamodule.kinds.timeseries.rows import TimedRows, tell_repeats_apart
+from keras_datamodule.kinds.timeseries.rows import TimedRows, place_in_source, tell_repeats_apart
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
 from keras_datamodule.readers.dates.times import TimeFormat, Times
@@ -74,13 +74,17 @@ class Timeline:
         """The series that each row belongs to."""
         return np.searchsorted(self.series_rows, rows, side="right") - 1
 
+    def is_before(self, rows: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """Which rows lie before the stop of their own series. `stops` has a row for each series."""
+        return rows < stops[self.series_of(rows)]
+
     def phrase(self, row: int) -> str:
         """` in series "A"`, for a message about a row."""
         return self.keys.phrase(int(self.series_of(np.array(row))))
 
     def place(self, chunks: Spool, row: int, columns: Sequence[str]) -> str:
         """Where a row came from, for a message."""
-        return _place(chunks, int(np.argmax(self.destinations == row)), columns)
+        return place_in_source(chunks, int(np.argmax(self.destinations == row)), columns)
 
     def placed_chunks(
         self, chunks: Spool, columns: Sequence[str]
@@ -105,7 +109,7 @@ class Arranger:
         frequency: What was learnt from train, if anything yet.
         end: The `end` argument, where it applies.
         keeps_later: Whether a series that begins before `end` keeps all of its rows.
-        is_request: Whether the rows are those of `preprocess`, which counts nothing.
+        is_request: Whether the rows are a request to serve, for which there are quicker ways.
         times: Those of the rows, if they have been read already.
     """
 
@@ -128,8 +132,8 @@ class Arranger:
         keys, codes = few or Keys.read(table, self.series, self.ledger)
         times = self.times or self._read_times(chunks, codes)
         index_type = np.int32 if len(codes) < 2**31 else np.int64
-        rows = TimedRows(np.arange(len(codes), dtype=index_type), codes, times)
-        del codes, times
+        rows = TimedRows(chunks, keys, np.arange(len(codes), dtype=index_type), codes, times)
+        del codes, times  # So that sorting can free the unsorted arrays.
         rows = rows.where(rows.codes >= 0)
         if rows.times.repeats is not None:
             rows = dataclasses.replace(rows, times=tell_repeats_apart(rows, self.ledger))
@@ -142,11 +146,11 @@ class Arranger:
         rows = rows.in_order()
 
         frequency = self.frequency or Frequency.find(self.freq, *rows.sample_pairs(), self.format)
-        is_new, gaps, is_resampled = self._steps(rows, frequency, chunks, keys)
+        is_new, gaps, is_resampled = self._steps(rows, frequency)
         if self.duplicates == "error" and not is_new.all():
-            raise self._duplicate(rows, int(is_new.argmin()), frequency, chunks, keys)
+            raise self._duplicate(rows, int(is_new.argmin()), frequency)
         self.ledger.count(f"duplicate rows merged ({self.duplicates})", (~is_new).sum())
-        destinations = self._destinations(rows, is_new, chunks.rows)
+        destinations = self._destinations(rows, is_new)
         latest = rows.times if is_new.all() else rows.times.take(np.roll(is_new, -1))
         rows = rows.where(is_new)
         times = frequency.evened(rows.times, self.freq, self.format) if is_resampled else rows.times
@@ -165,7 +169,7 @@ class Arranger:
 
     def _read_times(self, chunks: Spool, codes: np.ndarray) -> Times:
         """The time of every row. A row that is skipped for having none gets the code -1."""
-        if not self.time:
+        if not self.time:  # Each series' rows are numbered from 0, in the source's order.
             order = np.argsort(codes, kind="stable")
             firsts = offsets_of(np.bincount(codes + 1))
             steps = np.empty(len(codes), np.int64)
@@ -186,26 +190,29 @@ class Arranger:
         return Times(instants, offsets, repeats)
 
     def _steps(
-        self, rows: TimedRows, frequency: Frequency, chunks: Spool, keys: Keys, floor: bool = False
+        self, rows: TimedRows, frequency: Frequency, floor: bool = False
     ) -> tuple[np.ndarray, np.ndarray, bool]:
-        """Returns which rows begin a new step, the gaps, and whether the rows were resampled.
+        """Finds which rows begin a new step, the gaps, and whether the rows were resampled.
 
-        The gaps are `[gaps, 2]`: how many steps precede each, and its length. With `floor`, each
-        row goes to the step that it falls in, rather than to the nearest.
+        The gaps are `[gaps, 2]`: how many present steps precede each, and its length. Rows at the
+        steps 0, 1, 1 and 5 give [True, True, False, True] and [[2, 3]].
+
+        A row normally goes to the nearest step. If one lies between steps and `freq` was given, all
+        is done again with `floor`, which puts each row in the step that it falls in.
         """
         is_new, gaps, before = np.ones(len(rows.codes), bool), [], 1
         for block, times, same in rows.blocks():
             if (off := frequency.off_days(times)).any():
-                raise self._weekend(rows, block.start - 1 + int(off.argmax()), chunks)
+                raise self._weekend(rows, block.start - 1 + int(off.argmax()))
             jumps, between = frequency.jumps(times)
             if floor:
                 jumps = np.diff(frequency.periods(times, self.freq))
             elif (between := between & same).any():
                 if frequency.rule != "given":
                     row = block.start + int(between.argmax())
-                    raise self._between_steps(rows, row, frequency, chunks, keys)
+                    raise self._between_steps(rows, row, frequency)
                 self.ledger.detected["times between steps"] = "put in the step that they fall in"
-                return self._steps(rows, frequency, chunks, keys, floor=True)
+                return self._steps(rows, frequency, floor=True)
             is_new[block] = ~same | (jumps > 0)
             after_gap = same & (jumps > 1)
             numbers = before + np.cumsum(is_new[block]) - 1
@@ -213,22 +220,21 @@ class Arranger:
             before += int(np.count_nonzero(is_new[block]))
         return is_new, np.concatenate(gaps), floor
 
-    def _destinations(self, rows: TimedRows, is_new: np.ndarray, total: int) -> np.ndarray:
-        destinations = np.full(total, -1, rows.origins.dtype)
+    def _destinations(self, rows: TimedRows, is_new: np.ndarray) -> np.ndarray:
+        """`Timeline.destinations`. Under duplicates="mean", all rows of a step go to one row."""
+        destinations = np.full(rows.chunks.rows, -1, rows.origins.dtype)
         groups = np.cumsum(is_new, dtype=destinations.dtype)
         groups -= 1
         kept = {"first": is_new, "last": np.roll(is_new, -1)}.get(self.duplicates, slice(None))
         destinations[rows.origins[kept]] = groups[kept]
         return destinations
 
-    def _duplicate(
-        self, rows: TimedRows, row: int, frequency: Frequency, chunks: Spool, keys: Keys
-    ) -> DataError:
+    def _duplicate(self, rows: TimedRows, row: int, frequency: Frequency) -> DataError:
         first, again = (self.format.show(time) for time in rows.times.instants[row - 1 : row + 1])
         step = frequency.name(self.format)
         what = "comes twice" if first == again else f"is in the same step of {step} as {first}"
         hints = ['Remove one, or pass duplicates="first", "last" or "mean".']
-        if telling := _differing_words(chunks, rows.origins[row - 1 : row + 1], self.time):
+        if telling := _differing_words(rows.chunks, rows.origins[row - 1 : row + 1], self.time):
             hints.append(f"If {', '.join(telling)} tells series apart, name it in `series`.")
         elif not self.series:
             hints.append("If the table holds several series, name their column in `series`.")
@@ -237,42 +243,34 @@ class Arranger:
                 'If daylight saving repeats the hour, pass the zone: timezone="Europe/Paris".'
             )
         return DataError(
-            f"{_place(chunks, rows.origins[row], self.time)}: the time {again} {what}"
-            f"{keys.phrase(rows.codes[row])} (also {_place(chunks, rows.origins[row - 1])}). "
-            + " ".join(hints)
+            f"{rows.place(row, self.time)}: the time {again} {what}"
+            f"{rows.phrase(row)} (also {rows.place(row - 1)}). " + " ".join(hints)
         )
 
-    def _between_steps(
-        self, rows: TimedRows, row: int, frequency: Frequency, chunks: Spool, keys: Keys
-    ) -> DataError:
+    def _between_steps(self, rows: TimedRows, row: int, frequency: Frequency) -> DataError:
         before, time = (self.format.show(time) for time in rows.times.instants[row - 1 : row + 1])
         return DataError(
-            f"{_place(chunks, rows.origins[row], self.time)}: {time} follows {before}"
-            f"{keys.phrase(rows.codes[row])}, which is no whole number of the usual step, "
+            f"{rows.place(row, self.time)}: {time} follows {before}"
+            f"{rows.phrase(row)}, which is no whole number of the usual step, "
             f"{frequency.name(self.format)}. Fix the time, pass `freq` to put each row in the "
             'step that it falls in, or pass freq="rows" if rows are simply consecutive.'
         )
 
-    def _weekend(self, rows: TimedRows, row: int, chunks: Spool) -> DataError:
+    def _weekend(self, rows: TimedRows, row: int) -> DataError:
         return DataError(
-            f"{_place(chunks, rows.origins[row], self.time)}: "
+            f"{rows.place(row, self.time)}: "
             f"{quote(self.format.show(rows.times.instants[row]))} is on a weekend, but the step is "
             'a business day. Remove the row, or pass freq="D" or freq="rows".'
         )
 
 
 def _grid(gaps: np.ndarray, total: int) -> Grid:
+    """The grid of `total` rows, given the gaps that `_steps` found."""
     after_gaps, absent = gaps.T
     if absent.sum(dtype=np.float64) > _MOST_STEPS:
         raise DataError('The gaps are too many steps long. Pass a longer `freq`, or freq="rows".')
     rows = np.concatenate([[0], after_gaps, [total]])
     return Grid(rows, rows + offsets_of(np.append(absent, 0)))
-
-
-def _place(chunks: Spool, row: int, columns: Sequence[str] = ()) -> str:
-    keep = np.zeros(chunks.rows, bool)
-    keep[row] = True
-    return next(chunks.select([], keep)).where(0, ", ".join(columns) or None)
 
 
 def _differing_words(chunks: Spool, rows: np.ndarray, time: Sequence[str]) -> list[str]:

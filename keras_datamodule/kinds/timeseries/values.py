@@ -35,6 +35,7 @@ class ValueReader:
         """`[rows, columns]`. Duplicates that the timeline keeps are averaged."""
         shape = (len(self.timeline), len(columns))
         values = _zeros(shape, dtype, scratch)
+        # Under duplicates="mean", several rows of the source go to one row here.
         real = len(values) - (0 if self.timeline.added is None else self.timeline.added.sum())
         has_duplicates = np.count_nonzero(self.timeline.destinations >= 0) > real
         counts = _zeros(shape, np.int32, scratch) if has_duplicates else None
@@ -65,6 +66,7 @@ class ValueReader:
             series = self.timeline.series_of(rows)
             for column, name in zip(values.T, columns, strict=True):
                 cells = self._numbers(chunk, name)
+                # Reversed, so that of a series' several values the first is the one assigned last.
                 new = np.flatnonzero(np.isnan(column[series]) & ~np.isnan(cells))[::-1]
                 column[series[new]] = cells[new]
                 if (changed := (column[series] != cells) & ~np.isnan(cells)).any():
@@ -111,6 +113,7 @@ def fill_forward(cells: np.ndarray, firsts: np.ndarray, before: np.ndarray) -> n
 
 
 def _zeros(shape: tuple[int, int], dtype: npt.DTypeLike, scratch: Path) -> np.ndarray:
+    """A matrix of zeros: in memory or, if it is large, in a mapped scratch file."""
     size = shape[0] * shape[1] * np.dtype(dtype).itemsize
     if size <= _MEMORY_BYTES:
         return np.zeros(shape, dtype)

@@ -33,14 +33,20 @@ class UnpivotedTable(Table):
 
 
 def unpivot(table: Table, roles: SeriesRoles, job: Job) -> tuple[Table, SeriesRoles]:
-    """The long table, and its roles. An empty cell gets no row, so it is an absent step."""
-    source, free = ", ".join(map(str, job.sources)), _others(table, roles)
+    """The long table, and its roles. An empty cell gets no row, so it is an absent step.
+
+    If any columns are named after dates or numbers, those are the steps, and the names are their
+    times. Otherwise every column without a role is a step, counted from 0.
+    """
+    source = ", ".join(map(str, job.sources))
+    free = [name for name in table.types if name not in roles.named]
     times = set(_dates_among(free, job.reading.options.time_format))
     times |= {name for name in free if name.isdecimal()}
     steps = [name for name in free if name in times] or free
     time = TIME if times else STEP
-    for name in {VALUE, time, *[SERIES] * (not roles.series)} & set(roles.named):
-        raise DataError(f'{source}: layout="wide" makes a column {quote(name)}. Rename yours.')
+    for name in (VALUE, time) if roles.series else (VALUE, time, SERIES):
+        if name in roles.named:
+            raise DataError(f'{source}: layout="wide" makes a column {quote(name)}. Rename yours.')
     if unused := [name for name in free if times and name not in times]:
         job.reading.ledger.detected["columns with no role"] = unused
     labels = pl.Series(time, steps if times else np.arange(len(steps)))
@@ -73,11 +79,8 @@ def warn_if_wide(table: Table, job: Job, remedy: str = 'pass layout="wide"') -> 
         )
 
 
-def _others(table: Table, roles: SeriesRoles) -> list[str]:
-    return [name for name in table.types if name not in roles.named]
-
-
 def _dates_among(names: Sequence[str], pattern: str | None) -> list[str]:
+    """The names that read as dates. Digits alone, such as "2020", don't count."""
     cells = pl.Series([name for name in names if re.search(r"\d", name)], dtype=pl.String)
     if not len(cells := cells.filter(~cells.str.contains(r"^\d+$"))):
         return []
@@ -91,12 +94,13 @@ def _dates_among(names: Sequence[str], pattern: str | None) -> list[str]:
 def _cells(
     table: Table, roles: SeriesRoles, steps: Sequence[str], labels: pl.Series, job: Job
 ) -> Iterator[Chunk]:
+    """Yields a row for each cell that has a value. `labels` are the times of the `steps`."""
     before = 0
     for chunk in table.chunks if steps else ():
         values = np.stack([_numbers(chunk, name, labels.name) for name in steps], axis=1)
         job.reading.ledger.count("rows without a value", np.isnan(values).all(axis=1).sum())
         columns = [chunk.frame[name] for name in roles.named]
-        if len(roles.series) > 1:  # A country may have no province.
+        if len(roles.series) > 1:  # Part of a key may be empty, as a country's province may be.
             columns = [
                 c.fill_null("") if c.name in roles.series and c.dtype == pl.String else c
                 for c in columns

@@ -29,13 +29,14 @@ class SplitWindows:
         if self.split != "predict":
             return self._windows(Intervals.union(panel.excluded(), self._unlabelled()))
         found = self._windows(panel.in_long_gaps())
-        order = np.argsort(np.argsort(panel.keys.input_order())[found.series], kind="stable")
+        ranks = np.argsort(panel.keys.input_order())  # Each series' place in the input.
+        order = np.argsort(ranks[found.series], kind="stable")
         offsets = offsets_of(np.diff(found.offsets)[order])
         return Windows(found.starts[order], offsets, found.series[order], found.stride)
 
     def examples(self) -> Examples:
         """The windows, for the engine."""
-        panel, spans, is_split = self.panel, self._spans(), self.split != "predict"
+        panel, spans, has_truth = self.panel, self._spans(), self.split != "predict"
         possible, windows = self._windows(None), self.find()
         if not len(possible):
             raise DataError(
@@ -44,25 +45,25 @@ class SplitWindows:
                 f"{(spans.stops - spans.starts).max():,}. Splits share no step, so shorten "
                 "`window`, or give this split more steps."
             )
-        whole = len(self._windows(panel.excluded())) if is_split else len(windows)
-        if not whole:
-            raise examples.all_missing(panel, self.split, len(possible))
+        complete = len(self._windows(panel.excluded())) if has_truth else len(windows)
+        if not complete:
+            raise examples.all_missing_error(panel, self.split, len(possible))
         notes: dict[str, object] = {
-            "windows left out for missing data": len(possible) - whole,
-            "windows left out for a missing label": whole - len(windows),
+            "windows left out for missing data": len(possible) - complete,
+            "windows left out for a missing label": complete - len(windows),
         }
-        notes |= examples.too_short(panel, possible, spans.stops > spans.starts)
-        if panel.form.fills or not is_split:
-            notes |= examples.filled(panel, spans)
+        notes |= examples.short_series_notes(panel, possible, spans.stops > spans.starts)
+        if panel.form.fills or not has_truth:
+            notes |= examples.fill_notes(panel, spans)
 
         def gather(selection: Selection) -> Batch:
             starts = windows.positions(selection.ids)
             x = self.inputs(starts)
-            return Batch(
-                x, (self.labels(starts) if LABELS in panel.part else x) if is_split else None
-            )
+            if not has_truth:
+                return Batch(x)
+            return Batch(x, self.labels(starts) if LABELS in panel.part else x)
 
-        sources = examples.by_source(panel, windows) if is_split else None
+        sources = examples.windows_by_source(panel, windows) if has_truth else None
         rank = 1 if LABELS in panel.part else 2
         return Examples(range(len(windows)), gather, sources=sources, weight_rank=rank, notes=notes)
 
@@ -85,9 +86,8 @@ class SplitWindows:
         """Each window's series, and the time of its last step."""
         panel = self.panel
         last = panel.stretch(starts, panel.shape.window - 1, 1)
-        keys, name = panel.key_columns(last.series), panel.time_name
-        name = f"_{name}" if name in panel.state.roles.series else name
-        return pl.DataFrame([*keys, panel.format.column(name, last.times().instants)])
+        times = panel.format.column(panel.time_name, last.times().instants)
+        return panel.frame(last.series, [times])
 
     def _spans(self) -> Intervals:
         if self.split == "predict":
@@ -99,8 +99,9 @@ class SplitWindows:
         return find_windows(self.panel.form.shape_of(self.split), spans.starts, spans, excluded)
 
     def _unlabelled(self) -> Intervals:
+        """The windows whose label would come from a step that has none."""
         panel, window = self.panel, self.panel.shape.window
         if LABELS not in panel.part:
-            return Intervals(np.zeros(0, np.int64), np.zeros(0, np.int64))
+            return Intervals.empty()
         steps = Intervals.union(panel.grid.gaps(), panel.grid.cover(~panel.part[HAS_LABEL]))
         return steps.touched_by(0, window) if self.by_majority else steps.touched_by(window - 1, 1)

@@ -34,7 +34,13 @@ from keras_datamodule.readers.types.inference import NUMERIC
 
 @dataclass(frozen=True)
 class WindowKind(SeriesKind):
-    """Its features have the role `past`, and it has no `targets`."""
+    """Windows with a label, or for an autoencoder. `features` are stored in the role `past`.
+
+    Attributes:
+        spec: The label's, if the user gave one.
+        by_majority: Whether a window has the commonest label of its steps, rather than the last.
+        splits_by_series: Whether whole series are held out, rather than the end of each.
+    """
 
     label: str | None
     spec: Spec | None
@@ -53,25 +59,29 @@ class WindowKind(SeriesKind):
         if state:
             return table, roles
         wide.warn_if_wide(table, job, 'unpivot it first: layout="wide" is only for forecasts')
-        others = {name: kind for name, kind in table.types.items() if name != self.label}
+        return table, self._with_features(found, table, str(job.sources[0]))
+
+    def _with_features(self, roles: SeriesRoles, table: Table, source: str) -> SeriesRoles:
+        """Without `features`, they are the columns that a forecast would take for its targets."""
         if not roles.past:
-            if not any(
-                others[name] in NUMERIC for name in others.keys() - {*found.time, *found.series}
-            ):
-                raise DataError(f"{job.sources[0]}: no column is numeric. Name some in `features`.")
-            found = found.with_default_targets(replace(table, types=others), str(job.sources[0]))
-        roles = replace(found, targets=(), past=roles.past or found.targets)
-        if self.form.per_window or not self.label:
-            for name in roles.categorical(table.types, str(job.sources[0]))[:1]:
-                use = "standardised by window" if self.label else "reconstructed"
-                raise DataError(
-                    f"{job.sources[0]}, column {quote(name)}: it holds categories, which can't be "
-                    f"{use}. Leave it out of `features`."
-                )
-        return table, roles
+            types = {name: kind for name, kind in table.types.items() if name != self.label}
+            free = types.keys() - {*roles.time, *roles.series}
+            if not any(types[name] in NUMERIC for name in free):
+                raise DataError(f"{source}: no column is numeric. Name some in `features`.")
+            roles = roles.with_default_targets(replace(table, types=types), source)
+        roles = replace(roles, targets=(), past=roles.past or roles.targets)
+        needs_numbers = self.form.per_window or not self.label
+        if needs_numbers and (categorical := roles.categorical(table.types, source)):
+            use = "standardised by window" if self.label else "reconstructed"
+            raise DataError(
+                f"{source}, column {quote(categorical[0])}: it holds categories, which can't be "
+                f"{use}. Leave it out of `features`."
+            )
+        return roles
 
     def load(self, job: Job, state: SeriesState | None) -> Preparation:
         loaded = super().load(job, state)
+        # The label is in no `SeriesRoles`, so it has been listed as unused.
         detected, title = job.reading.ledger.detected, "columns with no role"
         if unused := [name for name in detected.pop(title, ()) if name != self.label]:
             detected[title] = unused
@@ -145,11 +155,8 @@ def _errors(model: Any, request: Request) -> np.ndarray:
     def error(x: np.ndarray) -> np.ndarray:
         outputs = list(by_label(model.predict_on_batch(x), ()).values())
         output = np.asarray(outputs[0])[: len(x)]
-        if (
-            len(outputs) > 1
-            or output.shape not in (x.shape, x.shape[:2], (len(x), x[0].size))
-            or (output.size != x.size)
-        ):
+        shapes = (x.shape, x.shape[:2], (len(x), x[0].size))  # As it is, one channel, or flat.
+        if len(outputs) > 1 or output.shape not in shapes or output.size != x.size:
             raise ValueError(
                 f"Without a `label`, expected the model to give back one array like its input, "
                 f"{['batch', *x.shape[1:]]}. Received: {['batch', *output.shape[1:]]}"

@@ -13,6 +13,7 @@ from keras_datamodule.kind import Job, Json
 from keras_datamodule.kinds.timeseries.preparation import Preparation
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
+from keras_datamodule.readers.spool import Spool
 
 LABELS, HAS_LABEL = "labels", "has_label"  # Stored columns, with an entry for each row.
 
@@ -24,9 +25,13 @@ class StepLabels:
     loaded: Preparation
     name: str
 
+    @property
+    def _chunks(self) -> Spool:
+        return self.loaded.arrangement.table.chunks
+
     def fit(self, given: Spec | None) -> FeatureSet:
-        """Learns classes from every step, as each needs an id, and all else from train's."""
-        timeline, chunks = self.loaded.timeline, self.loaded.arrangement.table.chunks
+        """Learns the classes from every split, as each needs an id, and a scale from train only."""
+        timeline, chunks = self.loaded.timeline, self._chunks
         if chunks.schema[self.name].is_nested():
             problem = "a step's label is one class or number, and this is a list. Pick one."
             raise next(iter(chunks)).error(0, self.name, problem)
@@ -37,7 +42,7 @@ class StepLabels:
 
         def rows(_: Sequence[str]) -> Iterator[Chunk]:
             for chunk, own in self._labelled_chunks():
-                kept = chunk.filter(own < stops[timeline.series_of(own)])
+                kept = chunk.filter(timeline.is_before(own, stops))
                 yield spec.screen(self.name, kept, Ledger())
 
         return FeatureSet.fit({self.name: spec}, rows, "y")
@@ -54,9 +59,7 @@ class StepLabels:
         if values is None or (needs_all and not has_label.all()):
             chunk = next(
                 chunk.filter(missing)
-                for chunk, _ in timeline.placed_chunks(
-                    self.loaded.arrangement.table.chunks, [self.name]
-                )
+                for chunk, _ in timeline.placed_chunks(self._chunks, [self.name])
                 if (missing := chunk.frame[self.name].is_null()).any()
             )
             raise chunk.error(0, self.name, "the label is missing. Fill it in.")
@@ -68,7 +71,7 @@ class StepLabels:
     def of_series(self) -> np.ndarray | None:
         """A number for each series' class, if the labels are names and no series has two."""
         timeline = self.loaded.timeline
-        if self.loaded.arrangement.table.chunks.schema[self.name].is_numeric():
+        if self._chunks.schema[self.name].is_numeric():
             return None
         pairs = [
             pl.DataFrame({"series": timeline.series_of(rows), "y": chunk.frame[self.name]}).unique()
@@ -80,8 +83,8 @@ class StepLabels:
         return distinct["y"].rank("dense").to_numpy().astype(np.int64) - 1
 
     def _labelled_chunks(self) -> Iterator[tuple[Chunk, np.ndarray]]:
-        chunks = self.loaded.arrangement.table.chunks
-        for chunk, rows in self.loaded.timeline.placed_chunks(chunks, [self.name]):
+        """`Timeline.placed_chunks`, without the rows that have no label."""
+        for chunk, rows in self.loaded.timeline.placed_chunks(self._chunks, [self.name]):
             if (known := chunk.frame[self.name].is_not_null().to_numpy()).any():
                 yield chunk.filter(known), rows[known]
 
@@ -90,6 +93,7 @@ def majority(labels: np.ndarray) -> np.ndarray:
     """The commonest label in each row of `[windows, steps]`; of several, the lowest."""
     found = labels[:, 0].copy()
     if len(mixed := np.flatnonzero((labels != labels[:, :1]).any(axis=1))):
+        # Sorted, equal labels form runs: [1, 1, 2, 2, 2] has the `run_lengths` [0, 1, 0, 1, 2].
         ordered, steps = np.sort(labels[mixed], axis=1), np.arange(labels.shape[1], dtype=np.int32)
         begins = np.ones(ordered.shape, bool)
         begins[:, 1:] = ordered[:, 1:] != ordered[:, :-1]

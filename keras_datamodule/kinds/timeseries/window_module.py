@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack
 
 from keras_datamodule import checks
 from keras_datamodule.errors import quote
-from keras_datamodule.features.categorical import FIRST_VALUE, Categorical
+from keras_datamodule.features.categorical import Categorical
 from keras_datamodule.features.numeric import Numeric
 from keras_datamodule.features.spec import Spec
 from keras_datamodule.kind import Kind
@@ -100,15 +100,13 @@ class WindowDataModule(TableModule):
         self.stride = checks.integer("stride", stride)
         form = BatchForm(
             Shape(self.window, 0, stride=self.stride),
-            squeeze=False,
             fills=missing == "fill",
-            as_dict=False,
             eval_stride=checks.optional_integer("eval_stride", eval_stride),
             per_window=checks.flag("scale_per_window", scale_per_window),
         )
         name, spec = _label(label)
-        columns = {"time": time, "series": series, "features": features}
-        times, keys, channels = (checks.names(*item) for item in columns.items())
+        times, keys = checks.names("time", time), checks.names("series", series)
+        channels = checks.names("features", features)
         _check_columns(name, times, keys, channels)
         if features is not None and not channels:
             raise ValueError(checks.expected("features", "one column or more", features))
@@ -119,8 +117,10 @@ class WindowDataModule(TableModule):
             raise ValueError("`class_weight` needs a `label`.")
         settings = Settings.checked(
             Core(self),
-            SeriesRoles(times, keys, (), channels, (), ()),
-            {"eval_start": eval_start, "test_start": test_start, "end": end},
+            SeriesRoles(time=times, series=keys, past=channels),
+            eval_start=eval_start,
+            test_start=test_start,
+            end=end,
             freq=freq,
             duplicates=duplicates,
             missing=missing,
@@ -151,8 +151,7 @@ class WindowDataModule(TableModule):
     @property
     def vocab_sizes(self) -> dict[str, int]:
         """For each channel of category ids, the `input_dim` of an `Embedding`."""
-        vocabularies = Core(self).state().vocabularies
-        return {name: FIRST_VALUE + len(ids) for name, ids in vocabularies.items()}
+        return Core(self).state().vocab_sizes()
 
     def vocabulary(self, name: str) -> list[str]:
         """A channel's categories by id: "" for a missing one, "[UNK]", then the rest."""
@@ -179,5 +178,7 @@ def _check_columns(
         )
     if label in time:
         raise ValueError(f"{quote(label)} is both the `label` and the `time`. Name another.")
-    for name in sorted(set(series) & set(features)):
-        raise ValueError(f"{quote(name)} is in `series` and in `features`. Take it out of one.")
+    if both := set(series) & set(features):
+        raise ValueError(
+            f"{quote(min(both))} is in `series` and in `features`. Take it out of one."
+        )

@@ -34,7 +34,7 @@ class WindowReport(Report[SeriesState]):
         panel, ids = self._panel("train"), self.overview.examples["train"].sample_ids(len(batch.x))
         starts = SplitWindows(panel, "train", self.by_majority).find().positions(ids)
         window = panel.stretch(starts, 0, self.form.shape.window)
-        x = panel.unscale(window.take(panel.part["past"]), window.series, slice(None))
+        x = panel.unscale(window.take(panel.part["past"]), window.series)
         if not self.state.label:
             return batch._replace(x=x, y=x)
         [encoder] = self.state.label.encoders.values()
@@ -60,10 +60,8 @@ class WindowReport(Report[SeriesState]):
         if not {*keys, panel.time_name, "error"} <= set(frame.columns):
             raise ValueError(f"Expected a frame from `kdm.predict`. Received: {frame.columns}")
         chosen = forecast_pictures.chosen_series(frame, keys, series)
-        figure.set_size_inches(10, 2.2 * len(chosen) + 0.4)
-        for axes, own in zip(
-            figure.subplots(len(chosen), squeeze=False)[:, 0], chosen, strict=True
-        ):
+        stack = pictures.stacked_axes(figure, len(chosen), 2.2, 0.4)
+        for axes, own in zip(stack, chosen, strict=True):
             times = forecast_pictures.time_axis(own[panel.time_name], panel)
             axes.plot(times, np.asarray(own["error"]), pictures.FORECAST, lw=0.8)
             axes.set_title(f"Error{forecast_pictures.series_phrase(own, keys)}", loc="left")

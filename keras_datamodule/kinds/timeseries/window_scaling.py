@@ -36,6 +36,7 @@ def standardize(inputs: np.ndarray) -> WindowScale:
 
 
 def _blocks(values: np.ndarray) -> Iterator[slice]:
+    """Cuts the windows into slices that fit the processor's cache."""
     step = _CACHED_VALUES // (values.shape[1] * values.shape[2]) + 1
     return (slice(start, start + step) for start in range(0, len(values), step))
 

@@ -1,7 +1,8 @@
 """Which windows exist. Plain arithmetic on intervals; no array has an entry for each window.
 
 All series lie end to end on one line of *positions*, one for each step, absent steps included.
-A window is the position of its first input.
+A window is the position of its first input. If series A has the days 1, 2 and 4, and series B the
+days 1 and 2, their five rows are at the positions 0, 1, 3, 4 and 5.
 """
 
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ class Shape:
     """A window's parts, in steps: `window` inputs, `lead` skipped, `horizon` targets.
 
     Attributes:
-        longest_lag: The steps before the first input that lags look back to.
+        longest_lag: How many steps before the first input the lags look back.
         from_newest: Whether the stride counts back from the newest window.
     """
 
@@ -47,8 +48,13 @@ class Intervals:
     stops: np.ndarray
 
     @classmethod
+    def empty(cls) -> Self:
+        """No positions."""
+        return cls(np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+    @classmethod
     def union(cls, *parts: Self) -> Self:
-        """Sorted intervals that don't touch."""
+        """Sorts and merges: [5, 7), [0, 2) and [2, 3) -> [0, 3) and [5, 7)."""
         starts = np.concatenate([part.starts for part in parts])
         stops = np.concatenate([part.stops for part in parts])
         real = np.flatnonzero(starts < stops)
@@ -59,7 +65,10 @@ class Intervals:
         return cls(starts[opens], reach[np.roll(opens, -1)])
 
     def touched_by(self, offset: int, length: int) -> "Intervals":
-        """The windows with any of these positions in their steps `[offset, offset + length)`."""
+        """The windows with any of these positions in their steps `[offset, offset + length)`.
+
+        The position 10 is among the first 3 steps of the windows 8, 9 and 10.
+        """
         return Intervals(self.starts - offset - length + 1, self.stops - offset)
 
     def holding(self, length: int) -> "Intervals":

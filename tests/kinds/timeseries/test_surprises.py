@@ -45,3 +45,23 @@ def test_steps_begin_on_the_local_clock(offset, freq, means):
     )
     x, y = next(data.train_dataset().as_numpy_iterator())
     assert [*x.ravel(), *y.ravel()] == means
+
+
+def test_a_mixtures_unnamed_series_are_not_all_unscaled_as_the_first():
+    small, large = {"v": [1.0, 2.0, 3.0]}, {"v": [100.0, 200.0, 300.0]}
+    data = kdm.TimeSeriesDataModule(kdm.Mixture([small, large]), window=1, scale_per_series=True)
+    with pytest.raises(ValueError, match="each has its own scale"):
+        data.inverse_transform([0])
+
+
+def test_a_mixtures_windows_may_have_a_series_column_called_source(model_of):
+    steps = {"source": ["a", "a"], "v": [1.0, 2.0]}
+    data = kdm.WindowDataModule(kdm.Mixture([steps, steps]), window=2, series="source")
+    frame = kdm.predict(model_of(lambda x: x), data)
+    assert frame.select("_source", "source").rows() == [(0, "a"), (1, "a")]
+
+
+def test_a_scaled_series_with_future_columns_is_drawn_in_its_own_units():
+    table = {"v": [10.0, 20.0, 30.0, 40.0], "p": [1.0, 0.0, 1.0, 0.0]}
+    data = kdm.TimeSeriesDataModule(table, window=2, future="p", scale="standard")
+    np.testing.assert_allclose(data.plot().axes[0].lines[0].get_ydata(), table["v"], rtol=1e-6)
