@@ -1,7 +1,8 @@
 """Forecasts and windows in TensorFlow ops, for `kdm.export`."""
 
+import abc
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,16 +11,10 @@ from keras_datamodule.errors import quote
 from keras_datamodule.features.graph import Fields
 from keras_datamodule.features.graph_scalers import inverted
 from keras_datamodule.kind.frames import by_label
-from keras_datamodule.kind.graph import (
-    ServingGraph,
-    Tensors,
-    check_quantiles,
-    label_columns,
-    refuse_rows,
-)
+from keras_datamodule.kind.graph import ServingGraph, Tensors, label_columns, refuse_rows
 from keras_datamodule.kind.request import Extras
 from keras_datamodule.kinds.timeseries import graph_sample
-from keras_datamodule.kinds.timeseries.forecast import as_forecasts
+from keras_datamodule.kinds.timeseries.forecast import as_forecasts, column_names
 from keras_datamodule.kinds.timeseries.graph_clock import GraphTimes
 from keras_datamodule.kinds.timeseries.graph_dates import calendar_channels, span_of
 from keras_datamodule.kinds.timeseries.graph_panel import GraphPanel, PanelMaker
@@ -28,12 +23,17 @@ from keras_datamodule.kinds.timeseries.settings import Settings
 from keras_datamodule.kinds.timeseries.state import SeriesState
 
 
-class _SeriesGraph:
-    """What the two graphs share. A subclass has `encode`, `decode` and `rows`."""
+class _WindowScale(NamedTuple):
+    """The mean and the deviation of each window's inputs, `[windows, 1, targets]`."""
+
+    center: tf.Tensor
+    spread: tf.Tensor
+
+
+class _SeriesGraph(abc.ABC):
+    """What the two graphs share. `rows`, `encode` and `decode` are those of `ServingGraph`."""
 
     rows: str
-    encode: Any
-    decode: Any
 
     def __init__(
         self, model: Any, state: SeriesState, settings: Settings, form: BatchForm, extras: Extras
@@ -65,9 +65,11 @@ class _SeriesGraph:
             functools.partial(graph_sample.as_source, state=state, settings=settings),
         )
 
-    def times_at(self, panel: GraphPanel, rows: tf.Tensor, beyond: tf.Tensor) -> GraphTimes:
-        """The times of the steps that lie so far beyond these rows."""
-        return self.clock.advance(panel.times.take(rows), beyond)
+    @abc.abstractmethod
+    def encode(self, fields: Fields) -> tuple[Any, Any]: ...
+
+    @abc.abstractmethod
+    def decode(self, outputs: Any, found: Any) -> Tensors: ...
 
     def places(self, fields: Fields, origins: tf.Tensor, times: GraphTimes) -> Tensors:
         """The columns that say which series and time each row of the outputs is for."""
@@ -84,23 +86,25 @@ class ForecastGraph(_SeriesGraph):
 
     def encode(self, fields: Fields) -> tuple[Any, Any]:
         form, shape, targets = self.form, self.form.shape, len(self.roles.targets)
-        panel, known = self.panel_of(fields), targets + len(self.roles.past)
+        panel = self.panel_of(fields)
+        past_channels = targets + len(self.roles.past)
         window = panel.ends[:, None] + np.arange(-shape.window, 0)
         horizon = panel.ends[:, None] + shape.lead + np.arange(shape.horizon)
         rows, beyond = panel.locate(tf.concat([window, horizon], axis=1))
         self._check(panel, beyond[:, shape.window :])
 
-        values, times = tf.gather(panel.values, rows), self.times_at(panel, rows, beyond)
-        past = values[:, : shape.window, :known]
+        values = tf.gather(panel.values, rows)
+        times = self.clock.advance(panel.times.take(rows), beyond)
+        past = values[:, : shape.window, :past_channels]
         lagged = [
             tf.gather(panel.values[:, :targets], panel.locate(window - lag)[0]) for lag in form.lags
         ]
         own, scale = past[..., :targets], None
         if form.per_window:
-            own, *scale = _standardized(own)
-            lagged = [(one - scale[0]) / scale[1] for one in lagged]
+            own, scale = _standardized(own)
+            lagged = [(one - scale.center) / scale.spread for one in lagged]
         x = {"past": tf.concat([own, past[..., targets:], *lagged], axis=2)}
-        future = [values[..., known:]] if self.roles.future else []
+        future = [values[..., past_channels:]] if self.roles.future else []
         if self.state.calendar:
             future.append(calendar_channels(times.wall, self.state.calendar))
         if future:
@@ -112,13 +116,14 @@ class ForecastGraph(_SeriesGraph):
         return x if len(x) > 1 or form.as_dict else x["past"], (panel, scale, places)
 
     def _check(self, panel: GraphPanel, beyond: tf.Tensor) -> None:
+        """`forecast._check_forecastable`. `beyond` is that of the horizon's steps."""
         if not self.roles.future:
             return
         problem = "no row of this series has a target, so there is nothing to forecast from."
         refuse_rows(panel.ends == panel.firsts, self.roles.targets[0], problem, panel.origins)
         needed = self.form.shape.lead + self.form.shape.horizon
         is_short = panel.lasts + 1 - panel.ends < needed
-        if not self.form.fills:  # Only missing="fill" lets a step borrow another's values.
+        if not self.form.fills:  # An absent step of the horizon won't be filled.
             is_short |= tf.reduce_any(beyond != 0, 1)
         problem = f"this series needs rows for {needed} step(s) after its last target."
         refuse_rows(is_short, self.roles.future[0], problem, panel.origins)
@@ -126,25 +131,23 @@ class ForecastGraph(_SeriesGraph):
     def decode(self, outputs: Any, found: Any) -> Tensors:
         (panel, scale, places), names = found, self.roles.targets
         output, *others = by_label(outputs, ()).values()
-        # Arranging the numbers of the places shows where each value goes.
+        # `as_forecasts` is NumPy, so it is given the index of each output in place of its value.
+        # What it returns is the order in which to gather them. It also refuses several outputs.
         sizes = output.shape[1:]
         numbered = np.arange(sizes.num_elements()).reshape(1, *sizes)
         order = as_forecasts([numbered] * (1 + len(others)), self.form.shape.horizon, len(names))[0]
         count = order.shape[1]
-        check_quantiles([count], self.extras)
+        columns = [column_names(name, count, self.extras) for name in names]
         flat = tf.cast(tf.reshape(output, [-1, order.size]), tf.float64)
         values = tf.gather(flat, order.reshape(-1, len(names)), axis=1)
         if scale:
-            values = values * tf.cast(scale[1], tf.float64) + tf.cast(scale[0], tf.float64)
+            values = values * tf.cast(scale.spread, tf.float64) + tf.cast(scale.center, tf.float64)
         if scaler := self.state.dynamic.scaler:
-            own = () if panel.center is None else (panel.center, panel.spread)
-            own = tuple(part[..., : len(names)] for part in own)
+            own = [part[:, None, : len(names)] for part in panel.scales]
             values = inverted(scaler.select(slice(len(names))), values, *own)
         values = tf.reshape(values, [-1, count, len(names)])
-        for index, name in enumerate(names):
-            plain = [name] if count == 1 else [f"{name}_{k}" for k in range(count)]
-            for k, column in enumerate(self.extras.quantile_columns(name) or plain):
-                places = places | {column: values[:, k, index]}
+        for target, own_columns in enumerate(columns):
+            places = places | {name: values[:, k, target] for k, name in enumerate(own_columns)}
         return places
 
 
@@ -165,13 +168,14 @@ class WindowGraph(_SeriesGraph):
         x = tf.gather(panel.values, rows)
         x = _standardized(x)[0] if self.form.per_window else x
         beyond = steps[:, -1] - tf.gather(panel.positions, rows[:, -1])
-        times = self.times_at(panel, rows[:, -1], beyond)
+        times = self.clock.advance(panel.times.take(rows[:, -1]), beyond)
         return x, (x, self.places(fields, tf.gather(panel.origins, series), times))
 
     def _starts(self, panel: GraphPanel, last_starts: tf.Tensor) -> tf.Tensor:
-        """Leaves out the windows that lie wholly in a long gap, without ever listing them."""
+        """Where the windows start. Those wholly in a long gap are left out, and never listed."""
         window, stride = self.form.shape.window, self.form.shape.stride
-        # Each row owns the windows that start from it up to the next row.
+        # Each row gives two ranges of starts, from `lows` to `highs`: its own position, and the gap
+        # after it. Of a long gap, that is only the starts whose window reaches the next row.
         positions = panel.positions
         series = span_of(panel.firsts, positions)
         nexts = tf.concat([positions[1:], positions[-1:] + 1], 0)
@@ -196,11 +200,11 @@ class WindowGraph(_SeriesGraph):
         return places | {"error": tf.reduce_mean(tf.cast(errors, tf.float64) ** 2, [1, 2])}
 
 
-def _standardized(inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """`window_scaling.standardize`: the scaled inputs, and `[windows, 1, targets]` of its scale."""
+def _standardized(inputs: tf.Tensor) -> tuple[tf.Tensor, _WindowScale]:
+    """`window_scaling.standardize`: the scaled inputs, and their scale."""
     changes = inputs - inputs[:, -1:]
     mean = tf.reduce_mean(changes, 1, keepdims=True)
     squares = tf.cast(changes - mean, tf.float64) ** 2
     spread = tf.cast(tf.sqrt(tf.reduce_mean(squares, 1, keepdims=True)), tf.float32)
     spread = tf.where(spread == 0, 1.0, spread)
-    return (changes - mean) / spread, inputs[:, -1:] + mean, spread
+    return (changes - mean) / spread, _WindowScale(inputs[:, -1:] + mean, spread)

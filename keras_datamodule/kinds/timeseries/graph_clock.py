@@ -75,7 +75,7 @@ class Clock:
         return tf.cast(tf.round(cells * factor), tf.int64)
 
     def _local_offsets(self, wall: tf.Tensor, is_local: tf.Tensor, series: tf.Tensor) -> tf.Tensor:
-        """The offsets of times that carry none, from those of the day before and the day after."""
+        """The offsets from UTC of local times: those of the day before, or of the day after."""
         before, after = self._offsets_at(wall - DAY), self._offsets_at(wall + DAY)
         fits_before, fits_after = (self._offsets_at(wall - own) == own for own in (before, after))
         problem = f"there is no such time in {self.format.zone}, as daylight saving skips it."
@@ -83,19 +83,12 @@ class Clock:
 
         # An hour that comes twice is told apart by the rows' order: 02:00, 02:30, then 02:00 again.
         order = tf.argsort(series, stable=True)
-        twice, walls, owners, early, late = (
-            tf.gather(own, order)
-            for own in (
-                is_local & fits_before & fits_after & (before != after),
-                wall,
-                series,
-                before,
-                after,
-            )
-        )
+        twice = tf.gather(is_local & fits_before & fits_after & (before != after), order)
+        walls, owners, early, late = (tf.gather(x, order) for x in (wall, series, before, after))
         follows = (owners == tf.roll(owners, 1, 0)) & (tf.range(tf.size(order)) > 0)
         step = walls - tf.roll(walls, 1, 0)
         goes_on = follows & twice & tf.roll(twice, 1, 0) & (tf.abs(step) < DAY)
+        # A night is a run of such rows. Those after its clock has stepped back are the later ones.
         turns = tf.cumsum(tf.cast(goes_on & (step <= 0), tf.int64))
         nights = tf.cumsum(tf.cast(~goes_on, tf.int64)) - 1
         is_later = twice & (turns > tf.gather(tf.math.segment_min(turns, nights), nights))
@@ -113,6 +106,7 @@ class Clock:
         return tf.gather(offsets, dates.span_of(starts, instants))
 
     def _at(self, instants: tf.Tensor, offsets: tf.Tensor) -> GraphTimes:
+        """The instants with their offsets in the zone. Without a zone, `offsets` are kept."""
         return GraphTimes(
             instants, offsets if self._changes is None else self._offsets_at(instants)
         )
@@ -167,10 +161,9 @@ class Clock:
             return times.instants / 10**format.decimals if format.decimals else times.instants
         if format.numbers == "year":
             return dates.month_of(times.wall // DAY) // 12 + 1970
-        has_clock = format.unit != "date" or (
-            self.frequency.duration() % DAY and self.frequency.unit == "fixed"
-        )
-        return dates.spell(times.wall, bool(has_clock), times.offsets if format.aware else None)
+        splits_days = self.frequency.unit == "fixed" and self.frequency.size % DAY != 0
+        has_clock = format.unit != "date" or splits_days
+        return dates.spell(times.wall, has_clock, times.offsets if format.aware else None)
 
 
 def _changes_of(format: TimeFormat) -> tuple[np.ndarray, np.ndarray]:

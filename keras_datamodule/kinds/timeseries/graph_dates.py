@@ -25,7 +25,7 @@ _THURSDAY = 3  # 1970 began on one.
 
 
 def parse(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Which texts are times, their wall times, whether they have an offset from UTC, and it."""
+    """Reads ISO 8601 text. Returns `is_time`, the wall times, `has_offset` and the offsets."""
     is_time = tf.strings.regex_full_match(texts, _ISO)
     texts = tf.where(is_time, texts, "1970-01-01")
     # The zeros make a number of a part that is absent: "2024-03-01" -> "2024 03 01 0 0 0 0.0 0".
@@ -64,7 +64,7 @@ def spell(wall: tf.Tensor, has_clock: bool, offsets: tf.Tensor | None) -> tf.Ten
 
 
 def span_of(bounds: np.ndarray | tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    """The index of the last bound at or before each value, for values of any shape."""
+    """The last bound at or before each value: bounds [0, 5] and values [4, 5] -> [0, 1]."""
     found = tf.searchsorted(bounds, tf.reshape(values, [-1]), "right", tf.int64) - 1
     return tf.ensure_shape(tf.reshape(found, tf.shape(values)), values.shape)
 
@@ -95,7 +95,7 @@ def business_days(days: tf.Tensor) -> tf.Tensor:
 
 
 def business_day(numbers: tf.Tensor) -> tf.Tensor:
-    """The day that has each of those numbers."""
+    """Undoes `business_days`."""
     return numbers // 5 * 7 + numbers % 5 - _THURSDAY
 
 

@@ -1,4 +1,4 @@
-"""The columns that an export of series takes, with made-up rows: a few series, one of them new."""
+"""The columns that an export of series takes, with made-up rows: a known series and a new one."""
 
 from typing import Any
 
@@ -16,7 +16,9 @@ from keras_datamodule.readers.dates.detection import EPOCH_UNITS
 from keras_datamodule.readers.dates.times import SECOND, Times
 
 _SPARE_STEPS = 4
-_GAP, _EMPTY = 2, 3  # So many steps before history ends, one is absent and one has empty cells.
+# The made-up rows have faults to fill: counting back from the end of the history, the second step
+# is absent and the third has empty cells.
+_GAP, _EMPTY = 2, 3
 
 
 def series_inputs(
@@ -24,10 +26,8 @@ def series_inputs(
 ) -> dict[str, GraphInput]:
     """A row of the request is one step of one series, even if train was wide."""
     roles, keys = state.roles, _keys(state, settings)
-    count, history = (
-        len(next(iter(keys.values()), [0])),
-        shape.window + shape.longest_lag + _SPARE_STEPS,
-    )
+    count = 2 if keys else 1
+    history = shape.window + shape.longest_lag + _SPARE_STEPS
     steps = np.arange(history + (shape.lead + shape.horizon if roles.future else 0))
     steps = steps[steps != history - _GAP] if roles.time else steps
     series, steps = np.repeat(np.arange(count), len(steps)), np.tile(steps, count)
@@ -57,10 +57,8 @@ def as_source(rows: dict[str, list[Any]], state: SeriesState, settings: Settings
         rows = rows | {roles.time[0]: times.dt.strftime(format.pattern).to_list()}
     if not settings.is_wide:
         return rows
-    frame, time = (
-        pl.DataFrame(rows, strict=False).sort(roles.time[0], maintain_order=True),
-        roles.time[0],
-    )
+    time = roles.time[0]
+    frame = pl.DataFrame(rows, strict=False).sort(time, maintain_order=True)
     steps = frame[time].unique(maintain_order=True).to_list()
     if time == STEP:  # Only its place says which step a column is, so an absent step needs one too.
         steps = list(range(int(max(steps)) + 1))
@@ -75,6 +73,7 @@ def as_source(rows: dict[str, list[Any]], state: SeriesState, settings: Settings
 
 
 def _keys(state: SeriesState, settings: Settings) -> dict[str, list[str]]:
+    """The keys of the two series, by column. Without `series` there are none."""
     if settings.is_wide and not settings.roles.series:  # Its series are the numbers of its rows.
         return {name: ["0", "1"] for name in state.roles.series}
     keys = {}
@@ -86,6 +85,7 @@ def _keys(state: SeriesState, settings: Settings) -> dict[str, list[str]]:
 
 
 def _values(state: SeriesState, name: str, count: int) -> np.ndarray:
+    """Made-up values of a column: some of its categories, or numbers near its mean."""
     rng, roles = generator_for(name), state.roles
     if name in state.vocabularies:
         return rng.choice([*state.vocabularies[name].values[:3], UNSEEN], count).astype(object)
@@ -101,7 +101,7 @@ def _values(state: SeriesState, name: str, count: int) -> np.ndarray:
 
 
 def _times(clock: Clock, steps: np.ndarray) -> list[Any]:
-    """Short steps begin the day before Europe's clocks change."""
+    """The times of these steps. Short steps cross Europe's change of clocks, which tests it."""
     format, frequency = clock.format, clock.frequency
     start = "2000-01-01" if frequency.unit == "month" else "2024-03-30"
     start += "" if format.unit == "date" else "T12:00"
