@@ -27,13 +27,13 @@ def scorer(
     to 0 over `decay_epochs`, so the last weights are the ones to keep.
     """
     keras_rs = import_extra("keras_rs", "ranking")
-    inputs, store = data.keras_inputs(), Core(data).state()
+    inputs, state = data.keras_inputs(), Core(data).state()
     parts = [
         _vector(name, inputs[name], encoder, 2, embedding_size)
-        for name, encoder in store.features.encoders.items()
+        for name, encoder in state.features.encoders.items()
     ]
     hidden = layers.Dense(units)(layers.Dropout(dropout / 2)(ops.concatenate(parts, -1)))
-    for name, encoder in store.context.encoders.items():
+    for name, encoder in state.context.encoders.items():
         of_query = _vector(name, inputs[name], encoder, 1, embedding_size)
         hidden += layers.Dense(units, use_bias=False)(of_query)[:, None]
     hidden = layers.Dropout(dropout)(ops.relu(hidden))
@@ -42,7 +42,7 @@ def scorer(
         return ops.where(inputs["mask"], layers.Dense(1)(hidden)[..., 0], 0.0)
 
     def for_each_label(make: Any) -> Any:
-        layout = store.layout
+        layout = state.layout
         return {name: make() for name in layout.labels} if layout.labels_by_name else make()
 
     model = keras.Model(inputs, for_each_label(scores))
@@ -56,14 +56,17 @@ def scorer(
 
 
 def _vector(name: str, value: Any, encoder: Any, rank: int, size: int) -> Any:
-    """A feature as floats, with one axis after the `rank` that count lists and documents."""
+    """A feature as one vector of floats for each document, or for each query.
+
+    `rank` is the number of axes before the feature's own: 2 for a document's, 1 for a query's.
+    """
     spec = getattr(encoder, "spec", None)
     if isinstance(spec, Sparse) and spec.layout == "sparse":
         raise ValueError(f'Dense layers take no sparse lists: give "{name}" layout="padded".')
-    if isinstance(value, dict):
+    if isinstance(value, dict):  # A padded sparse feature: the weighted sum of its embeddings.
         rows = layers.Embedding(encoder.id_count, size)(value["indices"])
         return ops.sum(rows * value["values"][..., None], -2)
-    if encoder.id_count and not isinstance(spec, Sparse):
+    if encoder.id_count and not isinstance(spec, Sparse):  # Ids: the mean of their embeddings.
         padding = encoder.tokenizer.pad_id if isinstance(encoder, TextEncoder) else 0
         real = ops.cast(ops.not_equal(value, padding), "float32")[..., None]
         rows, inner = layers.Embedding(encoder.id_count, size)(value), range(rank, value.ndim)

@@ -102,7 +102,7 @@ def _head(
         output = layers.Dense(classes, activation="softmax", name=name)(features)
         accuracy = keras.metrics.SparseCategoricalAccuracy("accuracy")
         return output, "sparse_categorical_crossentropy", [accuracy]
-    # The network works near 0 and 1, whatever the label's units.
+    # The network predicts a standardised label, and the last layer puts that in the label's units.
     y = y.astype(np.float64).reshape(len(y), *(y.shape[1:] or (1,)))
     output = layers.Reshape(y.shape[1:])(layers.Dense(y[0].size)(features))
     output = layers.Rescaling(float(y.std()) or 1.0, float(y.mean()), name=name)(output)

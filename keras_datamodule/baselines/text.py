@@ -125,6 +125,7 @@ def language_model(
         x = _feed_forward(_attend(x, heads, attention_mask=same_document, use_causal_mask=True))
     if getattr(data, "target_mode", None) == "next":  # From the last token that isn't padding.
         real = ops.cast(inputs["padding_mask"], "int32")
+        # Counting real tokens from the end, the last one has the count 1.
         is_last = ops.equal(ops.flip(ops.cumsum(ops.flip(real, 1), axis=1), 1), 1)
         x = ops.sum(x * ops.expand_dims(ops.cast(is_last, x.dtype), -1), axis=1)
     model = keras.Model(inputs, _logits(x, data.vocab_size), name="language_model")
@@ -132,6 +133,7 @@ def language_model(
 
 
 def _prefixes(inputs: dict[str, Any]) -> list[str]:
+    """What each text's inputs start with: "decoder_" for "decoder_token_ids"."""
     return [name.removesuffix("token_ids") for name in inputs if name.endswith("token_ids")]
 
 
