@@ -1,6 +1,5 @@
 """Prediction: the latest window of each series, and the frame of what a model makes of it."""
 
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,6 @@ from keras_datamodule.errors import DataError, quote
 from keras_datamodule.kind.frames import by_label
 from keras_datamodule.kind.request import Extras
 from keras_datamodule.kinds.timeseries.panel import Missing, Panel, Stretch
-
-_NO_EXTRAS = Extras()
 
 
 def latest_examples(panel: Panel) -> Examples:
@@ -51,24 +48,27 @@ def _notes(panel: Panel, order: np.ndarray) -> dict[str, object]:
     return notes
 
 
-def forecast_frame(panel: Panel, outputs: Any, extras: Extras = _NO_EXTRAS) -> pl.DataFrame:
+def forecast_frame(panel: Panel, outputs: Any, extras: Extras) -> pl.DataFrame:
     """A row for each series and step: its key, its time and the targets in original units."""
     order, horizon = panel.keys.input_order(), panel.shape.horizon
     _, ahead = _latest(panel, order)
     times = panel.format.column(panel.time_name, ahead.times().instants)
     values = as_forecasts(outputs, horizon, len(panel.state.roles.targets))
-    columns = by_target(panel, values, ahead.starts, order, extras)
-    return panel.frame(np.repeat(order, horizon), [times], [*chain(*columns.values())])
+    columns = target_columns(panel, panel.original(values, ahead.starts, order), extras)
+    return panel.frame(np.repeat(order, horizon), [times], columns)
 
 
-def by_target(
-    panel: Panel, values: np.ndarray, starts: np.ndarray, series: np.ndarray | None, extras: Extras
-) -> dict[str, list[pl.Series]]:
-    """The columns of each target, in original units, from what `as_forecasts` gave."""
-    values, columns = panel.original(values, starts, series), {}
+def target_columns(
+    panel: Panel, values: np.ndarray, extras: Extras, truth: np.ndarray | None = None
+) -> list[pl.Series]:
+    """Each target's columns. `values` are as `as_forecasts` gives them, and `truth` is as `y`."""
+    columns = []
     for index, target in enumerate(panel.state.roles.targets):
-        names = enumerate(column_names(target, values.shape[2], extras))
-        columns[target] = [pl.Series(name, values[:, :, k, index].ravel()) for k, name in names]
+        for k, name in enumerate(column_names(target, values.shape[2], extras)):
+            columns.append(pl.Series(name, values[:, :, k, index].ravel()))
+        if truth is not None:
+            known = truth[:, :, index].ravel()
+            columns.append(pl.Series(f"{target}_truth", known, nan_to_null=True))
     return columns
 
 

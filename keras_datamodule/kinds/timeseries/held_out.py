@@ -3,7 +3,6 @@
 import functools
 import warnings
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -27,11 +26,9 @@ def truth_frame(panel: Panel, request: Request, outputs: Any) -> pl.DataFrame:
     frames, times = [], []
     for block in panel.blocks(len(starts)):
         horizon = panel.stretch(starts[block], shape.offset, shape.horizon)
-        columns = forecast.by_target(panel, values[block], starts[block], None, request.extras)
-        truth = horizon.truth().reshape(-1, len(targets))
-        for name, known in zip(targets, truth.T, strict=True):
-            columns[name].append(pl.Series(f"{name}_truth", known, nan_to_null=True))
-        frames.append(pl.DataFrame([*chain(*columns.values())]))
+        original = panel.original(values[block], starts[block])
+        columns = forecast.target_columns(panel, original, request.extras, horizon.truth())
+        frames.append(pl.DataFrame(columns))
         times.append(horizon.times().instants)
     last_inputs = panel.stretch(starts, shape.window - 1, 1)
     places = [

@@ -20,7 +20,7 @@ from keras_datamodule.readers.types.ids import as_integers
 # These stand beside the user's columns. The NUL keeps the names from clashing.
 _SOURCE, _FIRST, _CODE = "\0source", "\0first", "\0code"
 _FEW_ROWS = 10_000
-_NAMED = 5
+_NAMED = 5  # A message names at most so many series.
 
 KeyIndex = dict[tuple[str, ...], int]  # Series' numbers by key: {("a", "7"): 0, ("b", "7"): 1}.
 
@@ -86,16 +86,13 @@ class Keys:
         rows = list(zip(*(own.to_list() for own in cells), strict=True)) or [()] * table.chunks.rows
         firsts = {key: row for row, key in reversed(list(enumerate(rows)))}
         numbers = {key: number for number, key in enumerate(sorted(firsts))}
-        frame = pl.DataFrame(
-            [
-                pl.Series(_SOURCE, [0] * len(numbers), pl.Int32),
-                *(
-                    pl.Series(c.name, [key[i] for key in numbers], c.dtype)
-                    for i, c in enumerate(cells)
-                ),
-                pl.Series(_FIRST, [firsts[key] for key in numbers], pl.Int64),
-            ]
-        )
+        columns_of_keys = [
+            pl.Series(own.name, [key[index] for key in numbers], own.dtype)
+            for index, own in enumerate(cells)
+        ]
+        sources = pl.Series(_SOURCE, [0] * len(numbers), pl.Int32)
+        first_rows = pl.Series(_FIRST, [firsts[key] for key in numbers], pl.Int64)
+        frame = pl.DataFrame([sources, *columns_of_keys, first_rows])
         return cls(frame), np.array([numbers[key] for key in rows], np.int32)
 
     def __len__(self) -> int:

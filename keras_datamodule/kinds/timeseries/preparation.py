@@ -56,10 +56,18 @@ class Preparation:
         self._counted = Ledger()  # What reading the values counts, until `write` passes it on.
         self._values: tuple[np.ndarray, np.ndarray] | None = None
 
+    def training_stops(self) -> np.ndarray:
+        """The row after each series' training span."""
+        return self.timeline.grid.rows_before(self.bounds[:, 1])
+
+    def history_stops(self) -> np.ndarray:
+        """The row after each series' last span."""
+        return self.timeline.grid.rows_before(self.bounds[:, 3])
+
     def learn(self) -> SeriesState:
         """Learns from the training spans alone."""
         timeline, roles, settings = self.timeline, self._roles, self._settings
-        stops = timeline.grid.rows_before(self.bounds[:, 1])
+        stops = self.training_stops()
         categorical = roles.categorical(self._table.types, self._source)
         settings.check_columns(roles, categorical, self._source)
         vocabularies = self._vocabularies(categorical, stops)
@@ -145,9 +153,7 @@ class Preparation:
     def _vocabularies(self, columns: list[str], stops: np.ndarray) -> dict[str, Vocabulary]:
         """The categories of these columns in the rows before `stops`, the commonest first."""
         counts = {name: Counts() for name in columns}
-        for chunk, rows in (
-            self.timeline.placed_chunks(self._table.chunks, columns) if columns else ()
-        ):
+        for chunk, rows in self.timeline.placed_chunks(self._table.chunks, columns):
             for column in chunk.frame.filter(self.timeline.is_before(rows, stops)):
                 counts[column.name].add(keys_of(column.alias("")))
         return {name: Vocabulary(counts[name].ranked(), FIRST_VALUE) for name in columns}
@@ -194,7 +200,7 @@ class Preparation:
         fallback, how = overall, "as all training series together"
         if self._job.split == "predict" and (places < 0).any():
             # All of its history is in the past of the forecast, so this can leak nothing.
-            stops = timeline.grid.rows_before(self.bounds[:, 3])
+            stops = self.history_stops()
             is_id = np.isin(self._roles.dynamic, list(state.vocabularies))
             fallback = fit_by_series(overall, values, timeline.series_rows, stops, is_id)
             how = "by their own history"
@@ -268,7 +274,7 @@ class Preparation:
                 'Fill it in, or pass missing="skip" or "fill".'
             )
 
-        stops = timeline.grid.rows_before(self.bounds[:, 3])
+        stops = self.history_stops()
         for block in row_blocks(values):
             rows = np.arange(block.start, block.stop)
             missing = np.isnan(values[block]) & timeline.is_before(rows, stops)[:, None]

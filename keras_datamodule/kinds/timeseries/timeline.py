@@ -90,6 +90,8 @@ class Timeline:
         self, chunks: Spool, columns: Sequence[str]
     ) -> Iterator[tuple[Chunk, np.ndarray]]:
         """Yields the source's chunks without the rows left out, and the rows that they go to."""
+        if not columns:
+            return
         start = 0
         for chunk in chunks.select(columns):
             rows = self.destinations[start : start + len(chunk)]

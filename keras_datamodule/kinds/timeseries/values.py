@@ -62,7 +62,7 @@ class ValueReader:
     def by_series(self, columns: Sequence[str]) -> np.ndarray:
         """`[series, columns]`, of columns that may not change within a series."""
         values = np.full((len(self.timeline.keys), len(columns)), np.nan)
-        for chunk, rows in self.timeline.placed_chunks(self.chunks, columns) if columns else ():
+        for chunk, rows in self.timeline.placed_chunks(self.chunks, columns):
             series = self.timeline.series_of(rows)
             for column, name in zip(values.T, columns, strict=True):
                 cells = self._numbers(chunk, name)

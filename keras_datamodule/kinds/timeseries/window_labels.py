@@ -31,18 +31,16 @@ class StepLabels:
 
     def fit(self, given: Spec | None) -> FeatureSet:
         """Learns the classes from every split, as each needs an id, and a scale from train only."""
-        timeline, chunks = self.loaded.timeline, self._chunks
+        loaded, chunks = self.loaded, self._chunks
         if chunks.schema[self.name].is_nested():
             problem = "a step's label is one class or number, and this is a list. Pick one."
             raise next(iter(chunks)).error(0, self.name, problem)
         spec = label_spec(self.name, given, chunks.schema)
-        stops = timeline.grid.rows_before(
-            self.loaded.bounds[:, 3 if isinstance(spec, Classes) else 1]
-        )
+        stops = loaded.history_stops() if isinstance(spec, Classes) else loaded.training_stops()
 
         def rows(_: Sequence[str]) -> Iterator[Chunk]:
             for chunk, own in self._labelled_chunks():
-                kept = chunk.filter(timeline.is_before(own, stops))
+                kept = chunk.filter(loaded.timeline.is_before(own, stops))
                 yield spec.screen(self.name, kept, Ledger())
 
         return FeatureSet.fit({self.name: spec}, rows, "y")

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keras_datamodule import TimeSeriesDataModule as Series
+from keras_datamodule.kind.request import Extras
 from keras_datamodule.kinds.timeseries.forecast import forecast_frame
 from keras_datamodule.kinds.timeseries.panel import Panel
 from keras_datamodule.module.core import Core
@@ -19,7 +20,7 @@ def counting(start, periods, **options):
 
 def forecast_times(data):
     panel = Panel(Core(data).stored().parts["train"], Core(data).state(), data.make_kind().form)
-    return forecast_frame(panel, np.zeros((1, data.horizon, 1)))["t"].to_list()
+    return forecast_frame(panel, np.zeros((1, data.horizon, 1)), Extras())["t"].to_list()
 
 
 @pytest.mark.parametrize("duplicates", ["mean", "last"])
