@@ -15,7 +15,7 @@ _MINUTE = 60 * SECOND
 _ZONE_DAYS = np.arange(np.datetime64("1900-01-01"), np.datetime64("2101-01-01")).astype(np.int64)
 
 
-class Moments(NamedTuple):
+class GraphTimes(NamedTuple):
     """`Times` as tensors. `offsets` are in microseconds, and 0 where no zone is known."""
 
     instants: tf.Tensor
@@ -26,9 +26,9 @@ class Moments(NamedTuple):
         """What the local clock showed."""
         return self.instants + self.offsets
 
-    def take(self, rows: tf.Tensor) -> "Moments":
+    def take(self, rows: tf.Tensor) -> "GraphTimes":
         """The given rows."""
-        return Moments(tf.gather(self.instants, rows), tf.gather(self.offsets, rows))
+        return GraphTimes(tf.gather(self.instants, rows), tf.gather(self.offsets, rows))
 
 
 class Clock:
@@ -44,7 +44,7 @@ class Clock:
         self.takes_numbers = format.numbers in ("number", "year", *EPOCH_UNITS)
         self._changes = _changes_of(format) if format.aware and format.zone else None
 
-    def read(self, cells: tf.Tensor, series: tf.Tensor) -> Moments:
+    def read(self, cells: tf.Tensor, series: tf.Tensor) -> GraphTimes:
         """The times of a request's rows, given the number of each one's series."""
         if self.takes_numbers:
             refuse_rows(~tf.math.is_finite(cells), self.name, "the time is missing.")
@@ -75,7 +75,7 @@ class Clock:
         return tf.cast(tf.round(cells * factor), tf.int64)
 
     def _local_offsets(self, wall: tf.Tensor, is_local: tf.Tensor, series: tf.Tensor) -> tf.Tensor:
-        """The offsets of times that carry none, from those of the day before and the day after."""
+        """The offsets from UTC of local times: those of the day before, or of the day after."""
         before, after = self._offsets_at(wall - DAY), self._offsets_at(wall + DAY)
         fits_before, fits_after = (self._offsets_at(wall - own) == own for own in (before, after))
         problem = f"there is no such time in {self.format.zone}, as daylight saving skips it."
@@ -83,19 +83,12 @@ class Clock:
 
         # An hour that comes twice is told apart by the rows' order: 02:00, 02:30, then 02:00 again.
         order = tf.argsort(series, stable=True)
-        twice, walls, owners, early, late = (
-            tf.gather(own, order)
-            for own in (
-                is_local & fits_before & fits_after & (before != after),
-                wall,
-                series,
-                before,
-                after,
-            )
-        )
+        twice = tf.gather(is_local & fits_before & fits_after & (before != after), order)
+        walls, owners, early, late = (tf.gather(x, order) for x in (wall, series, before, after))
         follows = (owners == tf.roll(owners, 1, 0)) & (tf.range(tf.size(order)) > 0)
         step = walls - tf.roll(walls, 1, 0)
         goes_on = follows & twice & tf.roll(twice, 1, 0) & (tf.abs(step) < DAY)
+        # A night is a run of such rows. Those after its clock has stepped back are the later ones.
         turns = tf.cumsum(tf.cast(goes_on & (step <= 0), tf.int64))
         nights = tf.cumsum(tf.cast(~goes_on, tf.int64)) - 1
         is_later = twice & (turns > tf.gather(tf.math.segment_min(turns, nights), nights))
@@ -110,12 +103,15 @@ class Clock:
     def _offsets_at(self, instants: tf.Tensor) -> tf.Tensor:
         assert self._changes is not None
         starts, offsets = self._changes
-        return tf.gather(offsets, dates.place_in(starts, instants))
+        return tf.gather(offsets, dates.span_of(starts, instants))
 
-    def _at(self, instants: tf.Tensor, offsets: tf.Tensor) -> Moments:
-        return Moments(instants, offsets if self._changes is None else self._offsets_at(instants))
+    def _at(self, instants: tf.Tensor, offsets: tf.Tensor) -> GraphTimes:
+        """The instants with their offsets in the zone. Without a zone, `offsets` are kept."""
+        return GraphTimes(
+            instants, offsets if self._changes is None else self._offsets_at(instants)
+        )
 
-    def jumps(self, times: Moments) -> tuple[tf.Tensor, tf.Tensor]:
+    def jumps(self, times: GraphTimes) -> tuple[tf.Tensor, tf.Tensor]:
         """`Frequency.jumps`, from the row before to each row. A weekend is between steps."""
         frequency, size = self.frequency, self.frequency.size
         distinct = times.instants != tf.roll(times.instants, 1, 0)
@@ -135,7 +131,7 @@ class Clock:
             between |= dates.weekday(times.wall // DAY) > 4
         return jumps, between | (distinct & (jumps <= 0))
 
-    def advance(self, times: Moments, steps: tf.Tensor) -> Moments:
+    def advance(self, times: GraphTimes, steps: tf.Tensor) -> GraphTimes:
         """`Frequency.advance`."""
         frequency, moved = self.frequency, steps * self.frequency.size
         if frequency.unit != "fixed":
@@ -158,17 +154,16 @@ class Clock:
         goes_forward = (dates.weekday(days) > 4) & (frequency.roll == "forward")
         return dates.business_day(dates.business_days(days) + tf.cast(goes_forward, tf.int64))
 
-    def spell(self, times: Moments) -> tf.Tensor:
+    def spell(self, times: GraphTimes) -> tf.Tensor:
         """`TimeFormat.column`, with ISO 8601 text for dates."""
         format = self.format
         if not format.is_dated:
             return times.instants / 10**format.decimals if format.decimals else times.instants
         if format.numbers == "year":
             return dates.month_of(times.wall // DAY) // 12 + 1970
-        has_clock = format.unit != "date" or (
-            self.frequency.duration() % DAY and self.frequency.unit == "fixed"
-        )
-        return dates.spell(times.wall, bool(has_clock), times.offsets if format.aware else None)
+        splits_days = self.frequency.unit == "fixed" and self.frequency.size % DAY != 0
+        has_clock = format.unit != "date" or splits_days
+        return dates.spell(times.wall, has_clock, times.offsets if format.aware else None)
 
 
 def _changes_of(format: TimeFormat) -> tuple[np.ndarray, np.ndarray]:

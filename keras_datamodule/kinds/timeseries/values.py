@@ -35,10 +35,11 @@ class ValueReader:
         """`[rows, columns]`. Duplicates that the timeline keeps are averaged."""
         shape = (len(self.timeline), len(columns))
         values = _zeros(shape, dtype, scratch)
+        # Under duplicates="mean", several rows of the source go to one row here.
         real = len(values) - (0 if self.timeline.added is None else self.timeline.added.sum())
         has_duplicates = np.count_nonzero(self.timeline.destinations >= 0) > real
         counts = _zeros(shape, np.int32, scratch) if has_duplicates else None
-        for chunk, rows in self.timeline.pieces(self.chunks, list(dict.fromkeys(columns))):
+        for chunk, rows in self.timeline.placed_chunks(self.chunks, list(dict.fromkeys(columns))):
             cells = np.stack([self._numbers(chunk, name) for name in columns], axis=1)
             rounded = precision.narrow(cells, dtype, columns, self.ledger)
             if counts is None:
@@ -54,17 +55,18 @@ class ValueReader:
                     np.add.at(counts, at, 1)
         if counts is not None:
             with np.errstate(invalid="ignore"):
-                for block in blocks(values):
+                for block in row_blocks(values):
                     values[block] /= counts[block]
         return values
 
     def by_series(self, columns: Sequence[str]) -> np.ndarray:
         """`[series, columns]`, of columns that may not change within a series."""
         values = np.full((len(self.timeline.keys), len(columns)), np.nan)
-        for chunk, rows in self.timeline.pieces(self.chunks, columns) if columns else ():
+        for chunk, rows in self.timeline.placed_chunks(self.chunks, columns):
             series = self.timeline.series_of(rows)
             for column, name in zip(values.T, columns, strict=True):
                 cells = self._numbers(chunk, name)
+                # Reversed, so that of a series' several values the first is the one assigned last.
                 new = np.flatnonzero(np.isnan(column[series]) & ~np.isnan(cells))[::-1]
                 column[series[new]] = cells[new]
                 if (changed := (column[series] != cells) & ~np.isnan(cells)).any():
@@ -89,7 +91,7 @@ class ValueReader:
         return ids
 
 
-def blocks(values: np.ndarray) -> Iterator[slice]:
+def row_blocks(values: np.ndarray) -> Iterator[slice]:
     """Cuts the rows of a matrix into a few megabytes each."""
     step = max(1, _BLOCK_CELLS // (values.shape[1] + 4))  # Each row has its indices too.
     for start in range(0, len(values), step):
@@ -111,6 +113,7 @@ def fill_forward(cells: np.ndarray, firsts: np.ndarray, before: np.ndarray) -> n
 
 
 def _zeros(shape: tuple[int, int], dtype: npt.DTypeLike, scratch: Path) -> np.ndarray:
+    """A matrix of zeros: in memory or, if it is large, in a mapped scratch file."""
     size = shape[0] * shape[1] * np.dtype(dtype).itemsize
     if size <= _MEMORY_BYTES:
         return np.zeros(shape, dtype)
