@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-_MEMORY_BYTES = 16 << 20
+_MEMORY_BYTES = 32 << 20
 _WRITE_BYTES = 1 << 20
 
 

@@ -1,6 +1,5 @@
 """Moves a table's values to their rows of the timeline, as numbers with NaN for missing."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy.typing as npt
 from keras_datamodule.errors import quote
 from keras_datamodule.features.categorical import UNKNOWN, keys_of
 from keras_datamodule.features.vocabulary import Vocabulary
+from keras_datamodule.kind.scratch import scratch_zeros
 from keras_datamodule.kinds.timeseries.timeline import Timeline
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.chunk import Chunk
@@ -18,7 +18,6 @@ from keras_datamodule.readers.spool import Spool
 from keras_datamodule.readers.types import precision
 from keras_datamodule.readers.types.columns import numbers
 
-_MEMORY_BYTES = 32 << 20  # A larger matrix is a mapped file.
 _BLOCK_CELLS = 1 << 20
 
 
@@ -34,11 +33,11 @@ class ValueReader:
     def by_row(self, columns: Sequence[str], dtype: npt.DTypeLike, scratch: Path) -> np.ndarray:
         """`[rows, columns]`. Duplicates that the timeline keeps are averaged."""
         shape = (len(self.timeline), len(columns))
-        values = _zeros(shape, dtype, scratch)
+        values = scratch_zeros(shape, dtype, scratch)
         # Under duplicates="mean", several rows of the source go to one row here.
         real = len(values) - (0 if self.timeline.added is None else self.timeline.added.sum())
         has_duplicates = np.count_nonzero(self.timeline.destinations >= 0) > real
-        counts = _zeros(shape, np.int32, scratch) if has_duplicates else None
+        counts = scratch_zeros(shape, np.int32, scratch) if has_duplicates else None
         for chunk, rows in self.timeline.placed_chunks(self.chunks, list(dict.fromkeys(columns))):
             cells = np.stack([self._numbers(chunk, name) for name in columns], axis=1)
             rounded = precision.narrow(cells, dtype, columns, self.ledger)
@@ -110,16 +109,3 @@ def fill_forward(cells: np.ndarray, firsts: np.ndarray, before: np.ndarray) -> n
     numbers = np.arange(len(cells))[:, None]
     latest = np.maximum.accumulate(np.where(np.isnan(cells), 0, numbers), axis=0)[1:]
     return np.where(latest > firsts[:, None], np.take_along_axis(cells, latest, axis=0), np.nan)
-
-
-def _zeros(shape: tuple[int, int], dtype: npt.DTypeLike, scratch: Path) -> np.ndarray:
-    """A matrix of zeros: in memory or, if it is large, in a mapped scratch file."""
-    size = shape[0] * shape[1] * np.dtype(dtype).itemsize
-    if size <= _MEMORY_BYTES:
-        return np.zeros(shape, dtype)
-    with tempfile.TemporaryFile(dir=scratch) as file:
-        # Written out, so that a full disk is an error here rather than a crash at a page fault.
-        for start in range(0, size, _BLOCK_CELLS):
-            file.write(bytes(min(_BLOCK_CELLS, size - start)))
-        file.flush()
-        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import keras_datamodule as kdm
 from keras_datamodule import TimeSeriesDataModule as Series
+from keras_datamodule.kind import scratch
 from keras_datamodule.kinds.timeseries import rows as sorting
 from keras_datamodule.kinds.timeseries import values
 
@@ -342,7 +343,7 @@ def test_windows_are_those_of_a_naive_loop(gathered, series, shape, random):
     with pytest.MonkeyPatch.context() as patch:  # Tiny blocks put borders everywhere.
         patch.setattr(sorting, "_BLOCK_ROWS", 3)
         patch.setattr(values, "_BLOCK_CELLS", 30)
-        patch.setattr(values, "_MEMORY_BYTES", 100)
+        patch.setattr(scratch, "_MEMORY_BYTES", 100)
         if not all(expected.values()):
             with pytest.raises(kdm.DataError, match="has no windows"):
                 data.prepare()
