@@ -57,9 +57,10 @@ class ColumnWriter:
                 raise chunk.error(f"{problem} `.filled(0)`, or leave those examples out.", name)
         layout = self.layout or layout_of(chunk, self._labelled)
         names = [name for name in layout if self._labelled or _key(name) == "x"]
+        shared = [name for name in names if name in fields]
+        columns = {n: self._conform(chunk, n, fields[n], layout[n], ledger) for n in shared}
         if set(names) != (own := {name for name in fields if _key(name) in BATCH_KEYS}):
             raise chunk.error(f"has {sorted(own)}, but train began with {sorted(names)}.")
-        columns = {n: self._conform(chunk, n, fields[n], layout[n], ledger) for n in names}
         self.layout = layout
         return columns
 
