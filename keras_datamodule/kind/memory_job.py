@@ -20,7 +20,7 @@ from keras_datamodule.readers.matching import ColumnChoice
 from keras_datamodule.readers.memory.frames import to_frame_with_cells
 from keras_datamodule.readers.reading import Reading
 from keras_datamodule.readers.spool import Spool
-from keras_datamodule.readers.tables import ColumnType, Table, table_from
+from keras_datamodule.readers.tables import ColumnType, Table
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _LIKE_A_DECIMAL = re.compile(r"[-+\d]*\.[-+\deE]*$")
@@ -100,15 +100,9 @@ class MemoryJob(Job):
             return table
         try:
             table = super().read_table(**options)
-        except DataError:  # The reader counts from 1, so the same fault is raised again from 0.
-            try:
-                frame, _ = to_frame_with_cells(data, ROWS, choice)
-            except DataError as error:
-                raise _with_index(error, data, choice) from None
-            table_from([Chunk.at(frame, ROWS, "index", 0)], reading, **options)
-            raise
-        frame = pl.concat([chunk.frame for chunk in table.chunks])
-        return Table(_OneChunk(Chunk.at(frame, ROWS, "index", 0)), table.types, table.marks)
+        except DataError as error:
+            raise _with_index(error, data, choice) from None
+        return Table(_OneChunk(Chunk.concat(list(table.chunks))), table.types, table.marks)
 
 
 def _with_index(error: DataError, data: Any, choice: ColumnChoice) -> DataError:

@@ -57,7 +57,8 @@ class Preprocessor:
             data = _as_chunk(data, ragged_fields(self.state["layout"]))
         reading = self._recipe.reading("predict", _NO_SCRATCH, self._learnt)
         writer = MemoryPartWriter()
-        job = MemoryJob("predict", [Source(ROWS, data=data)], reading, writer, HoldOut(), None)
+        source = Source(ROWS, data=data, is_request=True)
+        job = MemoryJob("predict", [source], reading, writer, HoldOut(), None)
         try:
             loaded = self.kind.load(job, self.state)
             if not (units := sum(writer.info["units"])):

@@ -72,12 +72,14 @@ class Source:
         files: In reading order.
         data: An array, a frame, a dataset, a list of dicts, or a dict of columns and `LineFiles`.
         index: Its place in a mixture, for `Chunk.at`.
+        is_request: Whether errors give a row's index from 0, as the caller's list has it.
     """
 
     name: str
     files: tuple[str, ...] = ()
     data: Any = None
     index: int = 0
+    is_request: bool = False
 
     @property
     def paths(self) -> list[str]:

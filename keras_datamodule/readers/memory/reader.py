@@ -47,7 +47,8 @@ def read_data(source: Source, reading: Reading, selection: ColumnChoice) -> Iter
     else:
         frame, cells = to_frame_with_cells(data, name, selection)
         frames = frame.iter_slices(_rows_per_chunk(frame))
-        for raw in read_frames(frames, name, "row", source.index):
+        unit, first = ("index", 0) if source.is_request else ("row", 1)
+        for raw in read_frames(frames, name, unit, source.index, first):
             yield RawChunk(raw.chunk, cells)
 
 
@@ -87,10 +88,10 @@ def arrow_frames(
 
 
 def read_frames(
-    frames: Iterator[pl.DataFrame], name: str, unit: str, source: int
+    frames: Iterator[pl.DataFrame], name: str, unit: str, source: int, first: int = 1
 ) -> Iterator[RawChunk]:
-    """Numbers the rows of consecutive frames, from 1."""
-    number = 1
+    """Numbers the rows of consecutive frames."""
+    number = first
     for frame in frames:
         yield RawChunk(Chunk.at(frame, name, unit, number, source))
         number += frame.height
