@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from keras_datamodule.module.held import KEY, held_by
-from keras_datamodule.prepare.fingerprint import is_library
 
 _DEPTH = 3  # Deep enough for `self.scaler.mean_`, and for a list in a dict.
 
@@ -55,18 +54,10 @@ def _summary(value: Any, depth: int) -> Any:
         return {key: _summary(item, depth - 1) for key, item in value.items()}
     if depth and isinstance(value, list | tuple | set):
         return [_summary(item, depth - 1) for item in value]
-    return id(value), _summary(_fields(value), depth - 1) if depth else None
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    """The attributes of an object that may hold what it has learnt."""
-    cls, fields = type(value), getattr(value, "__dict__", {})
-    if not any(is_ours(base) or is_library(base.__module__) for base in cls.__mro__[:-1]):
-        return fields  # The user wrote all of it.
-    if callable(value) or is_ours(cls):
-        return {}
-    # Libraries keep their caches under private names.
-    return {name: item for name, item in fields.items() if not name.startswith("_")}
+    # Objects keep their caches under private names, such as a Keras model's compiled functions.
+    fields = getattr(value, "__dict__", {}) if not (callable(value) or is_ours(type(value))) else {}
+    public = {name: item for name, item in fields.items() if not name.startswith("_")}
+    return id(value), _summary(public, depth - 1) if depth else None
 
 
 def is_ours(cls: type) -> bool:

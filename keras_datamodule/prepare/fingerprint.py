@@ -220,7 +220,7 @@ class Fingerprint:
 
     def _is_users(self, module: str) -> bool:
         top = module.partition(".")[0]
-        return top != _OURS and (top in self._own_packages or not is_library(top))
+        return top != _OURS and (top in self._own_packages or not _is_library(top))
 
     def _give_up(self, value: Any) -> str:
         self.unknown.append(type(value).__name__)
@@ -252,9 +252,7 @@ def _is_plain(items: Collection[Any]) -> bool:
     return kinds <= PLAIN
 
 
-def is_library(module: str) -> bool:
-    """Whether a module is part of Python or of an installed package."""
-    package = module.partition(".")[0]
+def _is_library(package: str) -> bool:
     if package in sys.stdlib_module_names:
         return True
     if package in sys.modules or not package.isidentifier():
@@ -278,7 +276,7 @@ def _functions_in(value: Any) -> list[Any]:
     if isinstance(value, staticmethod | classmethod):
         return [value.__func__]
     is_wrapper = callable(value) and "__wrapped__" in getattr(value, "__dict__", ())
-    is_wrapper = is_wrapper and is_library(type(value).__module__)
+    is_wrapper = is_wrapper and _is_library(type(value).__module__.partition(".")[0])
     return [value.__wrapped__] if is_wrapper else []
 
 

@@ -159,6 +159,17 @@ def test_what_cannot_go_into_a_graph_is_refused_by_name(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+def test_quantiles_leave_a_targets_name_free_for_the_steps(exported):
+    data = kdm.TimeSeriesDataModule({"step": np.arange(9.0)}, window=2)
+    inputs = data.keras_inputs()
+    model = keras.Model(inputs, keras.ops.tile(inputs[:, -1:], (1, 1, 2)))
+    assert set(exported(model, data, quantiles=[0.1, 0.9])(step=[1, 2])) == {
+        "step",
+        "step_q10",
+        "step_q90",
+    }
+
+
 def test_a_forecast_has_its_times_and_units_and_refuses_bad_rows(exported):
     times = [f"2024-03-{day}T{hour:02}:00" for day in (29, 30) for hour in range(24)]
     train = {"at": times, "load": 500.0 + np.arange(48)}

@@ -53,8 +53,15 @@ def draw_forecasts(
 
 
 def series_phrase(rows: pl.DataFrame, columns: Sequence[str]) -> str:
-    """` in series "A"`, for the rows of one series, or nothing."""
-    return f" in series {', '.join(quote(rows[name][0]) for name in columns)}" * bool(columns)
+    """` in series "A"`, for the rows of one series, or nothing. A mixture's names its source."""
+    phrase = f" in series {', '.join(quote(rows[name][0]) for name in columns)}" * bool(columns)
+    return phrase + (f" of source {rows[name][0]}" if (name := _source(rows, columns)) else "")
+
+
+def _source(frame: pl.DataFrame, columns: Sequence[str]) -> str | None:
+    """The column that numbers a mixture's sources, if there is one. It comes before the key."""
+    name = frame.columns[0]
+    return name if name in ("source", "_source") and name not in columns else None
 
 
 def _ours(frame: pl.DataFrame, name: str) -> str:
@@ -79,10 +86,13 @@ def chosen_series(frame: pl.DataFrame, columns: Sequence[str], series: Any) -> l
         raise ValueError(
             checks.expected("series", f"keys in the frame, such as {example!r}", series)
         )
-    return [
+    chosen = [
         frame.filter(True, *(column == part for column, part in zip(keys, key, strict=True)))
         for key in wanted
     ]
+    if source := _source(frame, columns):  # Sources may use the same key for different series.
+        chosen = [own for rows in chosen for own in rows.partition_by(source)]
+    return chosen[:_USUAL_SERIES] if series is None else chosen
 
 
 def _forecasts(frame: pl.DataFrame, name: str) -> list[str]:
@@ -137,8 +147,9 @@ def _draw_history(
     """The steps before the first forecast, from the source that has the frame's truth."""
     roles, truth = panels[0].state.roles, f"{name}_truth"
     key = tuple(str(shown[column][0]) for column in roles.series)
+    source = shown[own][0] if (own := _source(shown, roles.series)) else None
     for panel in panels[::-1]:
-        if (series := panel.keys.find(key)) is None:
+        if (series := panel.keys.find(key, source)) is None:
             continue
         rows = np.arange(panel.first_rows[series], panel.last_rows[series] + 1)
         times = panel.format.column(time, panel.times.instants[rows])

@@ -22,6 +22,8 @@ from keras_datamodule.kinds.timeseries.panel import LONGEST_FILL, BatchForm
 from keras_datamodule.kinds.timeseries.settings import Settings
 from keras_datamodule.kinds.timeseries.state import SeriesState
 
+_Places = tuple[Tensors, tf.Tensor]  # The columns of the series' key, and the time.
+
 
 class _WindowScale(NamedTuple):
     """The mean and the deviation of each window's inputs, `[windows, 1, targets]`."""
@@ -71,12 +73,15 @@ class _SeriesGraph(abc.ABC):
     @abc.abstractmethod
     def decode(self, outputs: Any, found: Any) -> Tensors: ...
 
-    def places(self, fields: Fields, origins: tf.Tensor, times: GraphTimes) -> Tensors:
-        """The columns that say which series and time each row of the outputs is for."""
-        columns = {name: tf.gather(fields[name], origins) for name in self.roles.series}
-        name = self.clock.name
-        is_taken = name in (*self.roles.series, *self.roles.targets)
-        return columns | {f"_{name}" if is_taken else name: self.clock.spell(times)}
+    def places(self, fields: Fields, origins: tf.Tensor, times: GraphTimes) -> _Places:
+        """Which series and time each row of the outputs is for."""
+        keys = {name: tf.gather(fields[name], origins) for name in self.roles.series}
+        return keys, self.clock.spell(times)
+
+    def frame(self, places: _Places, values: Tensors) -> Tensors:
+        """The outputs, named as `Panel.frame` names its columns."""
+        (keys, times), name = places, self.clock.name
+        return keys | {f"_{name}" if name in keys | values else name: times} | values
 
 
 class ForecastGraph(_SeriesGraph):
@@ -146,9 +151,8 @@ class ForecastGraph(_SeriesGraph):
             own = [part[:, None, : len(names)] for part in panel.scales]
             values = inverted(scaler.select(slice(len(names))), values, *own)
         values = tf.reshape(values, [-1, count, len(names)])
-        for target, own_columns in enumerate(columns):
-            places = places | {name: values[:, k, target] for k, name in enumerate(own_columns)}
-        return places
+        named = {n: values[:, k, t] for t, own in enumerate(columns) for k, n in enumerate(own)}
+        return self.frame(places, named)
 
 
 class WindowGraph(_SeriesGraph):
@@ -191,13 +195,13 @@ class WindowGraph(_SeriesGraph):
 
     def decode(self, outputs: Any, found: Any) -> Tensors:
         x, places = found
-        if self.state.label:
-            return places | label_columns(
-                self.model, outputs, self.state.label.encoders, self.extras
-            )
+        if label := self.state.label:
+            values = label_columns(self.model, outputs, label.encoders, self.extras)
+            return self.frame(places, values)
         [output] = by_label(outputs, ()).values()
         errors = tf.reshape(tf.cast(output, tf.float32), tf.shape(x)) - x
-        return places | {"error": tf.reduce_mean(tf.cast(errors, tf.float64) ** 2, [1, 2])}
+        error = tf.reduce_mean(tf.cast(errors, tf.float64) ** 2, [1, 2])
+        return self.frame(places, {"error": error})
 
 
 def _standardized(inputs: tf.Tensor) -> tuple[tf.Tensor, _WindowScale]:

@@ -145,10 +145,10 @@ class Keys:
         """Each series' key, as text."""
         return _by_series(self.state(), len(self))
 
-    def find(self, key: tuple[str, ...]) -> int | None:
-        """The number of the first series that has this key, if any has."""
-        keys = self.tuples()
-        return keys.index(key) if key in keys else None
+    def find(self, key: tuple[str, ...], source: int | None = None) -> int | None:
+        """The number of the first series that has this key, in this source if one is given."""
+        pairs = enumerate(zip(self.tuples(), self.sources, strict=True))
+        return next((n for n, (own, its) in pairs if own == key and source in (None, its)), None)
 
     def look_up(self, others: KeyIndex) -> np.ndarray:
         """Each of these series' number among the `others`; -1 if they lack it."""

@@ -1,5 +1,6 @@
 """Sources and steps that could give a wrong window without a word."""
 
+import keras
 import numpy as np
 import pytest
 
@@ -65,3 +66,13 @@ def test_a_scaled_series_with_future_columns_is_drawn_in_its_own_units():
     table = {"v": [10.0, 20.0, 30.0, 40.0], "p": [1.0, 0.0, 1.0, 0.0]}
     data = kdm.TimeSeriesDataModule(table, window=2, future="p", scale="standard")
     np.testing.assert_allclose(data.plot().axes[0].lines[0].get_ydata(), table["v"], rtol=1e-6)
+
+
+def test_a_mixtures_series_are_drawn_apart_each_with_its_own_history():
+    tables = [{"v": start + np.arange(9.0)} for start in (0, 100)]
+    data = kdm.TimeSeriesDataModule(kdm.Mixture(tables), window=2, eval_size=2)
+    inputs = data.keras_inputs()
+    frame = kdm.predict(keras.Model(inputs, inputs[:, -1:]), data, split="eval")
+    charts = data.plot_predictions(frame).axes
+    assert [axes.get_title("left") for axes in charts] == ["v of source 0", "v of source 1"]
+    assert [list(axes.lines[0].get_ydata()) for axes in charts] == [[5, 6, 7], [105, 106, 107]]
