@@ -68,12 +68,12 @@ def fingerprint_for(
     """A `Fingerprint` that digests, of the module, only the attributes that user code reads."""
     classes = [cls for cls in type(module).__mro__[:-1] if not is_ours(cls)]
     fingerprint = Fingerprint({c.__module__.partition(".")[0] for c in classes}, with_code, meaning)
-    sources = {id(source) for source in held_by(module).sources.values() if source is not None}
+    # Our own kinds only repeat the arguments, in fields that a release may rename.
+    kinds = [v for v in vars(module).values() if isinstance(v, Kind) and is_ours(type(v))]
+    known = {id(one) for one in (*held_by(module).sources.values(), *kinds) if one is not None}
     skipped, ours = {KEY, "__init__", *ignored}, our_parameters(module)
     for owner in (module, *classes):
-        members = {
-            n: v for n, v in vars(owner).items() if n not in skipped and id(v) not in sources
-        }
+        members = {n: v for n, v in vars(owner).items() if n not in skipped and id(v) not in known}
         fingerprint.watch(owner, members, ours)
     return fingerprint
 
