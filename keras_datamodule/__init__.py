@@ -6,7 +6,7 @@ from typing import Any
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 # The public names are in __init__.pyi. Each is imported on first use, so that `--help` needn't
 # wait for TensorFlow.

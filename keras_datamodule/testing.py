@@ -3,6 +3,7 @@
 import copy
 import itertools
 import tempfile
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -61,8 +62,10 @@ def check_datamodule(
     _check_resume(whole, epochs)
     _check_shards(whole, epochs[0])
     source = _predict_source(whole)
-    _check_prediction_order(whole, source)
-    _check_round_trip(whole, source, epochs[0])
+    with warnings.catch_warnings():  # It is this check that passes such an array, not the user.
+        warnings.filterwarnings("ignore", "The array `train` passed through")
+        _check_prediction_order(whole, source)
+        _check_round_trip(whole, source, epochs[0])
     _check_fit(whole, model)
 
 
@@ -110,11 +113,12 @@ def _check_splits(core: Core, train: Rows, allow_duplicates: bool) -> None:
         stated = description.count(core, split)
         _expect(stated in (None, len(rows)), f"{split} has {len(rows)} of {stated} examples.")
         for other, others in seen.items():
-            # Our own kinds' hold-outs are disjoint as they are made.
+            # A hold-out is disjoint as it is made, unless a user's kind ignores its units.
             if core.hooks() or core.has_source(split) or not is_ours(type(core.kind)):
                 shared = np.isin(rows, others).mean()
                 natural = 1 - len(set(others)) / len(others)  # How often this data repeats itself.
-                is_leak = shared > (0 if core.hooks() else 0.05) + 3 * natural
+                allowed = 0 if core.hooks() else 0.05 if core.has_source(split) else 0.5
+                is_leak = shared > allowed + 3 * natural
                 _expect(
                     allow_duplicates or not is_leak,
                     f"The splits aren't disjoint: {shared:.0%} of {split} is also in {other}.",
@@ -197,6 +201,7 @@ def _check_round_trip(core: Core, source: Any, epoch: Rows) -> None:
         return
     # Given all of train, a twin would learn hidden state again. So its last file comes first.
     is_read = source is not None and core.overrides("read") and isinstance(core.kind, ArrayKind)
+    is_read = is_read and data.on_error == "raise"  # Or else the file may be one to skip.
     last_file = core.kind.find("predict", source)[0].files[-1:] if is_read else ()
     for one in (*last_file, source):
         for event, twin in twins.items():

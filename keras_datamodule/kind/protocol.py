@@ -166,20 +166,3 @@ class Kind(abc.ABC, Generic[Loaded, State]):
     def remedy_for_codes(self, column: str) -> str:
         """The advice to give if a column that was read as numbers turns out to hold codes."""
         return declare_codes(column)
-
-
-def check_learnt(learnt: Any, method: str) -> None:
-    """Refuses a result that isn't a dict, or that has a key which JSON would turn into a string."""
-    if not isinstance(learnt, dict) or not _has_string_keys(learnt):
-        raise TypeError(
-            f"Expected `{method}` to return a dict, with strings as the keys of every dict in it, "
-            f"since JSON has no others. Received: {learnt!r:.200}"
-        )
-
-
-def _has_string_keys(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(key, str) for key in value) and _has_string_keys([*value.values()])
-    if not isinstance(value, list | tuple) or set(map(type, value)) <= {str, int, float}:
-        return True  # A long vocabulary is passed over in one go.
-    return all(map(_has_string_keys, value))

@@ -104,8 +104,9 @@ def build(cls: type[T], recorded: Mapping[str, Any]) -> T:
 def warn_of_overwriting(module: Any) -> None:
     """Warns of a subclass's attributes and methods that `super().__init__` is about to hide."""
     passed = held_by(module).calls[-1]
-    for name in passed:
-        if inspect.isfunction(getattr(type(module), name, None)):
+    for name, value in passed.items():
+        is_unset = value is None or (isinstance(value, tuple) and not value)
+        if is_unset and inspect.isfunction(getattr(type(module), name, None)):
             warnings.warn(
                 f"{type(module).__name__} has a method `{name}`, which is hidden by the argument "
                 "of that name. Rename the method.",

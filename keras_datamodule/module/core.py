@@ -188,7 +188,7 @@ class Core:
         if are_arrays and self.overrides("read"):
             warnings.warn(
                 "The array `train` passed through your `read`, but an array to predict doesn't. "
-                'Apply the same changes to it yourself, and pass it as {"x": array}.',
+                'Make any changes that `read` makes yourself, and pass it as {"x": array}.',
                 stacklevel=3,
             )
         if source is not None:

@@ -17,7 +17,7 @@ from keras_datamodule.readers.files.sources import LineFiles, Source
 
 # Raise it when a fix changes the examples that some source gives. Caches then rebuild, and older
 # checkpoints may resume with another length of epoch.
-REVISION = 3
+REVISION = 4
 
 _STORED_COLUMNS = 3  # Raise it when a kind stores other columns. Only caches rebuild.
 _UNREADABLE = [0]

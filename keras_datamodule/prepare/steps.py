@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from keras_datamodule import progress
-from keras_datamodule.engine.plan.split import EVAL, SPLITS, TRAIN, UNUSED
+from keras_datamodule.engine.plan.split import EVAL, SPLITS, TRAIN
 from keras_datamodule.engine.store import pooling
 from keras_datamodule.engine.store.columns import PartWriter
 from keras_datamodule.kind import Ids, Job, Kind, Part
 from keras_datamodule.kind.job import MARKS, no_examples
-from keras_datamodule.kind.protocol import check_learnt
 from keras_datamodule.prepare.learnt import Learnt
 
 _BLOCK_UNITS = 1 << 22  # Listed at a time, to bound memory.
@@ -47,7 +46,6 @@ def learn_and_encode(kind: Kind, loaded: Any, job: Job, learnt: Learnt | None) -
             _write_units(splits, job.part)
         if learnt is None:
             own = kind.learn(loaded, None if splits is None else splits == TRAIN)
-            check_learnt(own, f"{type(kind).__name__}.learn")
             marks = job.part.info.get(MARKS)
             learnt = Learnt.of(kind, {MARKS: marks} | own if marks else own)
         entries = kind.encode(loaded, learnt.state, job)
@@ -60,8 +58,7 @@ def _hold_out(kind: Kind, loaded: Any, job: Job) -> np.ndarray | None:
     if (splits := kind.hold_out(loaded, job.sizes, units)) is None:
         return None
     splits = np.asarray(splits)
-    # A mask is refused too: True would be read as 1, which is eval.
-    if splits.dtype.kind not in "iu" or splits.shape != (units,) or splits.max(initial=0) > UNUSED:
+    if splits.dtype.kind not in "biuf" or splits.shape != (units,):
         raise TypeError(
             f"Expected {type(kind).__name__}.hold_out to return an integer for each of the "
             f"{units:,} units: 0 for train, 1 for eval and 2 for test. Received: {splits.dtype} of "

@@ -129,7 +129,7 @@ class TestStateInRead:
         with pytest.raises(AssertionError, match="`self.mean`"):
             kdm.testing.check_datamodule(self.Leaky("a.txt", cache_dir="cache"))
 
-    def test_a_helper_that_learns_in_private_is_seen(self):
+    def test_the_checker_finds_what_a_helper_learns_in_private(self):
         class Centre:
             _mean = None
 
@@ -138,13 +138,16 @@ class TestStateInRead:
                 return x - self._mean
 
         class Helped(kdm.DataModule):
-            centre = Centre()
+            def __init__(self, train):
+                super().__init__(train)
+                self.centre = Centre()
 
             def read(self, path):
                 yield {"x": self.centre(np.loadtxt(path))}
 
-        with pytest.warns(UserWarning, match="changed `self.centre`"):
-            Helped(write("a.txt", range(9))).prepare()
+        data = Helped([write("a.txt", range(9)), write("b.txt", range(100, 109))])
+        with pytest.raises(AssertionError, match="After save and load"):
+            kdm.testing.check_datamodule(data)
 
     def test_the_checker_finds_state_that_no_attribute_shows(self):
         class Closed(kdm.DataModule):

@@ -5,6 +5,7 @@ import enum
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import keras_datamodule as kdm
@@ -48,10 +49,10 @@ class TestFrames:
         loaded = kdm.load("saved", {"Given": type(data)})
         assert batches(loaded.predict_dataset(chunks[1]))[0].tolist() == [[1, 3], [2, 4]]
 
-    def test_learning_gets_a_frame_despite_a_hold_out(self, make):
+    def test_learning_gets_an_array_where_rows_are_held_out(self, make):
         class Summed(kdm.DataModule):
             def learn_from_train(self, chunks):
-                return {"total": sum(float(chunk["x"]["a"].sum()) for chunk in chunks)}
+                return {"total": sum(float(chunk["x"][:, 0].sum()) for chunk in chunks)}
 
         data = Summed({"x": make({"a": 2.0 ** np.arange(8)})}, eval_size=3)
         assert data.learnt["total"] == batches(data.train_dataset())[0].sum()
@@ -73,9 +74,22 @@ class TestIds:
         ids = [2**60 + 1, None, 2**60 + 2]
         assert ids_of(from_chunks({"x": [1, 2, 3], "id": make(ids)})) == ids
 
+    def test_numpy_strings_of_any_length_are_ids(self):
+        ids = np.array(["a", "bb"], np.dtypes.StringDType())
+        assert ids_of(from_chunks({"x": [1, 2], "id": ids})) == ["a", "bb"]
+
+    def test_a_nullable_column_without_gaps_keeps_its_type(self):
+        data = from_chunks({"x": [1, 2], "id": pd.Series([7, 8], dtype="Int16")})
+        assert kdm.predict(Fixed(np.zeros(2)), data, "a.txt")["id"].dtype == pl.Int16
+
     def test_a_digest_is_refused_with_a_remedy(self):
         with pytest.raises(kdm.DataError, match=r'"id".*\.hex\(\)'):
             from_chunks({"x": [1], "id": [b"\xff\xfe"]}).prepare()
+
+
+def test_an_arrow_table_is_an_array():
+    data = from_chunks({"x": pa.table(HOUSES)})
+    assert batches(data.train_dataset())[0].tolist() == [[1, 3, 5], [2, 4, 6]]
 
 
 def test_an_enum_of_strings_gives_class_names():
@@ -84,11 +98,15 @@ def test_an_enum_of_strings_gives_class_names():
 
 
 class TestRagged:
-    @pytest.mark.parametrize("lengths", [[2, 3], [2, 1], [5, -1]])
+    @pytest.mark.parametrize("lengths", [[2, 3], [5, -1]])
     def test_lengths_that_do_not_fit_the_values_are_refused(self, lengths):
         rows = kdm.Ragged.from_lengths(np.arange(4), np.array(lengths))
         with pytest.raises(ValueError, match="4 values"):
             from_chunks({"x": rows}).prepare()
+
+    def test_rows_may_be_a_part_of_the_values(self):
+        data = from_chunks({"x": kdm.Ragged(np.arange(6), np.array([1, 3, 5]))})
+        assert batches(data.train_dataset())[0]["values"].tolist() == [[1, 2], [3, 4]]
 
     def test_a_mask_is_not_stripped(self):
         with pytest.raises(ValueError, match="masked"):
@@ -113,18 +131,22 @@ class TestEncodeChunk:
     @pytest.mark.parametrize(
         ("hook", "complaint"),
         [
-            (lambda chunk, _: chunk | {"group": [0, 0]}, '"group": it is new'),
-            (lambda chunk, _: {k: v[::-1] for k, v in chunk.items()}, '"id".*another order'),
-            (lambda chunk, _: {"x": chunk["x"]}, '"y": it is gone'),
-            (lambda chunk, learnt: learnt["words"].update(new=1) or chunk, "changed `learnt`"),
+            (lambda chunk, _: chunk | {"group": [0, 0]}, 'set or reordered "group"'),
+            (lambda chunk, _: {k: v[::-1] for k, v in chunk.items()}, 'reordered "id"'),
+            (lambda chunk, learnt: learnt["words"].update(new=1) or chunk, "changed `learnt"),
         ],
     )
-    def test_what_would_be_lost_is_refused(self, hook, complaint):
-        with pytest.raises(ValueError, match=complaint):
+    def test_what_would_be_lost_is_warned_of(self, hook, complaint):
+        with pytest.warns(UserWarning, match=complaint):
             self.encoded_by(hook).prepare()
 
-    def test_labels_may_be_dropped_on_purpose_and_ids_need_not_be_returned(self):
-        data = self.encoded_by(lambda chunk, _: {"x": chunk["x"], "y": None})
+    @pytest.mark.filterwarnings("error::UserWarning")
+    def test_a_copy_of_the_ids_is_no_change(self):
+        data = self.encoded_by(lambda chunk, _: {k: np.array(v) for k, v in chunk.items()})
+        assert data.num_examples("train") == 2
+
+    def test_labels_may_be_dropped_and_ids_need_not_be_returned(self):
+        data = self.encoded_by(lambda chunk, _: {"x": chunk["x"]})
         assert batches(data.train_dataset())[0].tolist() == [1, 2]
         assert kdm.predict(Fixed(np.zeros(2)), data, split="train")["id"].to_list() == ["a", "b"]
 

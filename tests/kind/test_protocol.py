@@ -90,13 +90,22 @@ def test_a_kind_may_use_lists_and_hold_out_by_any_keys(keys):
     kdm.testing.check_datamodule(data)
 
 
+def test_groups_need_not_be_numbered_from_zero():
+    data = numbers(hold_out=lambda self, _, sizes, n: sizes.by_group(100 + np.arange(n) // 4))
+    assert batches(data.eval_dataset())[0].tolist() == [12, 13, 14, 15, 32, 33, 34, 35]
+
+
+@pytest.mark.parametrize("dtype", [bool, float])
+def test_a_hold_out_may_be_a_mask_of_eval(dtype):
+    data = numbers(hold_out=lambda *_: (np.arange(40) >= 37).astype(dtype))
+    assert batches(data.eval_dataset())[0].tolist() == [37, 38, 39]
+
+
 @pytest.mark.parametrize(
     ("method", "result", "complaint"),
     [
-        ("hold_out", np.arange(40) < 32, "0 for train"),
         ("hold_out", ["train"] * 40, "0 for train"),
         ("hold_out", np.zeros(39, int), "each of the 40 units"),
-        ("learn", {"ids": [[{100: 1}]]}, "Mine.learn.*strings as the keys"),
         ("examples", kdm.Examples(range(3), lambda chosen: (chosen.ids,)), "a kdm.Batch"),
     ],
 )

@@ -103,6 +103,12 @@ class TestHuggingFace:
             assert table(source).columns == {"v": [3, 2, 0], "mood": ["glad", None, "sad"]}
             assert table(source, types={"mood": "int"}).columns["mood"] == [1, -1, 0]
 
+    @pytest.mark.parametrize("on_error", ["raise", "skip"])
+    def test_tokenized_text_keeps_the_order_of_the_classes(self, on_error):
+        dataset = moods([0, 1, 2]).add_column("ids", [[5], [6], [7]])
+        data = kdm.TextDataModule(dataset, text="ids", label="mood", on_error=on_error)
+        assert list(data.class_names) == ["sad", "glad", "calm"]
+
     def test_lists_of_classes_and_arrays_are_read(self, table):
         tags = datasets.Sequence(datasets.ClassLabel(names=["O", "B"]))
         features = datasets.Features({"tags": tags, "grid": datasets.Array2D((1, 2), "int32")})

@@ -169,9 +169,9 @@ class HoldOut:
 
 
 def _numbered(keys: np.ndarray) -> np.ndarray:
-    """["b", "a", "b"] -> [1, 0, 1]. Small whole numbers from 0 stay as they are."""
+    """["b", "a", "b"] -> [1, 0, 1]. Integers that NumPy can count by stay as they are."""
     keys = np.asarray(keys)
-    if keys.dtype.kind in "iu" and 0 <= keys.min(initial=0) <= keys.max(initial=0) <= len(keys):
+    if keys.dtype.kind in "iu" and keys.min(initial=0) >= 0 and int(keys.max(initial=0)) < 1 << 28:
         return keys
     return np.unique(keys, return_inverse=True)[1]
 

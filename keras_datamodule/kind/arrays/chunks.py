@@ -77,7 +77,7 @@ class UserChunk:
     def keys(self, name: str, rows: Any) -> pl.Series:
         """A field of ids, groups or class names as a column of its own: `read` may reuse arrays."""
         try:
-            column = pl.Series(name, _plain_keys(rows))
+            column = pl.Series(name, _plain_keys(_with_gaps(rows) if name == "id" else rows))
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
             problem = "some values are missing, or they aren't all strings or all numbers."
             raise self.error(f"{problem} Mend them; for raw bytes, take `.hex()`.", name) from error
@@ -88,23 +88,31 @@ class UserChunk:
         return column
 
 
+def _with_gaps(ids: Any) -> Any:
+    """Lists a column that has missing values, whose integers NumPy would round to floats."""
+    if isinstance(ids, pl.Series) and ids.has_nulls():
+        return ids.to_list()
+    is_nullable = hasattr(ids, "isna") and not isinstance(getattr(ids, "dtype", None), np.dtype)
+    return ids.to_numpy(object, na_value=None) if is_nullable and np.any(ids.isna()) else ids
+
+
 def _plain_keys(rows: Any) -> Any:
-    """A copy of an array of numbers, or else a list of Python values with None for missing ones."""
-    dtype = getattr(rows, "dtype", None)
-    if isinstance(rows, pl.Series) and rows.has_nulls():  # NumPy would round integers to floats.
-        rows = rows.to_list()
-    elif hasattr(rows, "isna") and not isinstance(dtype, np.dtype):  # So it would with pandas'.
-        rows = rows.to_numpy(object, na_value=None)
-    elif dtype is not None and (array := np.asarray(rows)).dtype.kind not in "OS":
-        return array.astype(array.dtype.newbyteorder("="))
+    """A copy of an array in this machine's byte order, or else a list of Python values."""
+    if hasattr(rows, "dtype") and (array := np.asarray(rows)).dtype.kind not in "OS":
+        return array.copy() if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
     values = (value.value if isinstance(value, enum.Enum) else value for value in rows)
     return [os.fsdecode(v) if isinstance(v, bytes | os.PathLike) else v for v in values]
 
 
 def first_value(rows: Any) -> Any:
     """A field's first row, which tells strings and bytes from numbers."""
-    # Iterating over a frame would give its columns, or their names.
-    return next(iter(np.asarray(rows[:1]) if hasattr(rows, "columns") else rows), None)
+    return next(iter(np.asarray(rows[:1]) if header_of(rows) else rows), None)
+
+
+def header_of(rows: Any) -> list[str]:
+    """The names of the columns of a Polars or pandas frame. Anything else has none."""
+    is_frame = isinstance(rows, pl.DataFrame) or hasattr(rows, "iloc")
+    return list(map(str, getattr(rows, "columns", ()))) if is_frame else []
 
 
 def is_class_label(name: str, rows: Any) -> bool:
@@ -224,8 +232,6 @@ def _take(value: Any, rows: np.ndarray) -> Any:
         return {key: _take(item, rows) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [value[row] for row in rows]
-    if isinstance(value, pl.DataFrame | pl.Series):
-        return value[rows]
-    if isinstance(value, Ragged) or hasattr(value, "iloc"):  # That is pandas.
+    if isinstance(value, Ragged):
         return value.take(rows)
     return None if value is None else np.asanyarray(value)[rows]

@@ -18,7 +18,13 @@ from keras_datamodule.engine.store.columns import Part, PartWriter
 from keras_datamodule.errors import quote, suggest
 from keras_datamodule.features.labels import sorted_classes
 from keras_datamodule.features.vocabulary import Vocabulary
-from keras_datamodule.kind.arrays.chunks import BATCH_KEYS, UserChunk, first_value, is_class_label
+from keras_datamodule.kind.arrays.chunks import (
+    BATCH_KEYS,
+    UserChunk,
+    first_value,
+    header_of,
+    is_class_label,
+)
 from keras_datamodule.ledger import Ledger
 from keras_datamodule.readers.types import precision
 
@@ -98,7 +104,7 @@ class ColumnWriter:
 def layout_of(first: UserChunk, labelled: bool = True) -> Layout:
     """The layout that train has if it begins with this chunk."""
     layout = {
-        name: [*_form(_column(first, name, rows, Ledger())), *_header(rows)]
+        name: [*_form(_column(first, name, rows, Ledger())), *header_of(rows)]
         for name, rows in first.fields(labelled).items()
         if _key(name) in BATCH_KEYS
     }
@@ -170,10 +176,6 @@ def _column(chunk: UserChunk, name: str, rows: Any, ledger: Ledger) -> Any:
             f"{array.shape}. Convert it in `read`; text for a transform goes in as bytes.",
             name,
         )
-    if is_ragged and (rows.offsets[0], rows.offsets[-1]) != (0, len(array)):
-        total = rows.offsets[-1] - rows.offsets[0]
-        problem = f"the rows' lengths add up to {total:,}, but there are {len(array):,} values."
-        raise chunk.error(f"{problem} Make them agree, or take kdm.Ragged.from_rows.", name)
     if _key(name) != "weight":
         return rows if is_ragged else array
     for place in np.argwhere(precision.bad_weights(array))[:1]:
@@ -193,14 +195,9 @@ def _count_infinite(values: np.ndarray) -> int:
     return sum(int(np.count_nonzero(np.isinf(block))) for block in blocks)
 
 
-def _header(rows: Any) -> list[str]:
-    """The names of a frame's columns. An array has none."""
-    return list(map(str, getattr(rows, "columns", ())))
-
-
 def _in_order(rows: Any, header: list[str]) -> Any:
     """If a frame has the columns of train's first one in another order, puts them in that."""
-    own = _header(rows)
+    own = header_of(rows)
     if own == header or sorted(own) != sorted(set(header)):
         return rows
     return np.asarray(rows)[:, [own.index(name) for name in header]]

@@ -1,7 +1,7 @@
 """`ArrayKind`: runs a subclass's `read`, `learn_from_train` and `encode_chunk`."""
 
 import functools
-import pickle
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,13 +13,13 @@ from keras_datamodule.engine.plan.examples import Examples, Ids, pick
 from keras_datamodule.engine.plan.split import HoldOut
 from keras_datamodule.engine.store import pooling
 from keras_datamodule.engine.store.columns import Part
-from keras_datamodule.errors import DataError
+from keras_datamodule.errors import DataError, quote
 from keras_datamodule.features.labels import ClassEncoder, Classes, sorted_classes
 from keras_datamodule.kind.arrays import chunks, columns
 from keras_datamodule.kind.frames import in_output_order, label_frame
 from keras_datamodule.kind.job import Job
 from keras_datamodule.kind.lengths import Lengths
-from keras_datamodule.kind.protocol import Json, Kind, check_learnt
+from keras_datamodule.kind.protocol import Json, Kind
 from keras_datamodule.kind.request import IDS, Request
 from keras_datamodule.kind.rows import holding_out
 from keras_datamodule.ledger import Ledger
@@ -102,22 +102,21 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         if pooling.current():
             pooling.warn_of_one_worker("`learn_from_train`")
         learnt = pooling.pooled(lambda: own, lambda all_: hook(chunks.TrainingChunks(list(all_))))
-        check_learnt(learnt, "learn_from_train")
+        _check_learnt(learnt)
         return {OWN: learnt}
 
     def encode(self, loaded: LoadedChunks, state: Json, job: Job) -> Json:
         if pooling.current():
             state = self._agreed(loaded, state, job)
         writer = loaded.writer if loaded.spool is None else _writer(state, job)
-        # Training shows such a fault already, and a request can't afford the comparison.
-        learnt = None if job.split == "predict" else state.get(OWN)
-        before = pickle.dumps(learnt)
+        sizes = [(n, v, len(v)) for n, v in state.get(OWN, {}).items() if type(v) in (dict, list)]
         for chunk, _ in loaded.spool or ():
             writer.write(self._encoded(chunk, state, job), job.part)
-        if pickle.dumps(learnt) != before:
-            raise ValueError(
-                "`encode_chunk` changed `learnt`. That change has seen held-out rows, and is not "
-                "saved. Do all of the learning in `learn_from_train`."
+        for name in (name for name, value, size in sizes if len(value) != size):
+            warnings.warn(
+                f"`encode_chunk` changed `learnt[{quote(name)}]`. That change may have seen "
+                "held-out rows, and may not be saved. Do all learning in `learn_from_train`.",
+                stacklevel=2,
             )
         classes = writer.finish(job.part)
         if (ids := loaded.column("id")) is not None:
@@ -154,8 +153,8 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         """What `encode_chunk` makes of a chunk. Its rows are split and have their ids already."""
         if self.encode_chunk is None:
             return chunk
-        labelled, given = job.split != "predict", dict(chunk.content)
-        rows, keys = chunk.count(labelled), chunk.ids_and_groups(labelled)
+        labelled = job.split != "predict"
+        rows, given = chunk.count(labelled), chunk.fields(labelled)
         try:
             content = self.encode_chunk(chunk.content, state.get(OWN, {}))
         except Exception as error:
@@ -165,14 +164,13 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         if (kept := chunk.count(labelled)) != rows:
             problem = f"{rows:,} row(s) became {kept:,}. Add or leave out examples in `read`."
             raise chunk.error(problem)
-        for name, column in chunk.ids_and_groups(labelled).items():
-            if name not in keys or not column.equals(keys[name]):
-                problem = "it is new, changed or in another order. Set it in `read`, and keep the"
-                raise chunk.error(f"{problem} rows as they come.", name)
-        for name in ("y", "weight"):
-            if labelled and given.get(name) is not None and name not in content:
-                problem = 'it is gone. Return {**chunk, "x": ...}, or set it to None to drop it.'
-                raise chunk.error(problem, name)
+        for name, own in chunk.fields(labelled).items():
+            if name in ("id", "group") and not _are_same(own, given.get(name)):
+                warnings.warn(
+                    f"`encode_chunk` set or reordered {quote(name)}, but the one from `read` is "
+                    "used. Set it in `read`, and keep the rows in their order.",
+                    stacklevel=2,
+                )
         return chunk
 
     def examples(self, part: Part, state: Json, split: str, units: Ids) -> Examples:
@@ -243,6 +241,23 @@ def _add(loaded: LoadedChunks, chunk: chunks.UserChunk, job: Job, is_final: bool
     if keys or not loaded.keys:
         loaded.keys.append(pl.DataFrame(keys))
     return rows
+
+
+def _are_same(keys: Any, others: Any) -> bool:
+    """Compares as text, in which a missing value equals itself."""
+    return keys is others or (others is not None and [*map(str, keys)] == [*map(str, others)])
+
+
+def _check_learnt(learnt: Any) -> None:
+    if not isinstance(learnt, dict) or not all(isinstance(key, str) for key in learnt):
+        raise TypeError(
+            "Expected `learn_from_train` to return a dict, with strings as the keys of every dict "
+            f"in it, since JSON has no others. Received: {learnt!r:.200}"
+        )
+    for value in learnt.values():
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, dict):
+                _check_learnt(item)
 
 
 def _without_padding(steps: pl.Series, label: str, request: Request) -> pl.Series:
