@@ -113,17 +113,25 @@ def _check_splits(core: Core, train: Rows, allow_duplicates: bool) -> None:
         stated = description.count(core, split)
         _expect(stated in (None, len(rows)), f"{split} has {len(rows)} of {stated} examples.")
         for other, others in seen.items():
-            # A hold-out is disjoint as it is made, unless a user's kind ignores its units.
-            if core.hooks() or core.has_source(split) or not is_ours(type(core.kind)):
+            if (allowed := _allowed_overlap(core, split)) is not None:
                 shared = np.isin(rows, others).mean()
                 natural = 1 - len(set(others)) / len(others)  # How often this data repeats itself.
-                allowed = 0 if core.hooks() else 0.05 if core.has_source(split) else 0.5
                 is_leak = shared > allowed + 3 * natural
                 _expect(
                     allow_duplicates or not is_leak,
                     f"The splits aren't disjoint: {shared:.0%} of {split} is also in {other}.",
                 )
         seen[split] = rows
+
+
+def _allowed_overlap(core: Core, split: str) -> float | None:
+    """The share of a split that another may have too, beyond natural repeats. None is unchecked."""
+    if core.hooks():
+        return 0
+    if core.has_source(split):
+        return 0.05
+    # A hold-out is disjoint as it is made, unless a user's kind ignores its units.
+    return None if is_ours(type(core.kind)) else 0.5
 
 
 def _check_resume(core: Core, epochs: list[Rows]) -> None:

@@ -24,6 +24,11 @@ def keep_files(files: tuple[str, ...], rate: float, seed: int) -> tuple[str, ...
     return tuple(files[index] for index in kept)
 
 
+# Integer keys below this keep their values, which decide what a seed holds out. Larger ones are
+# renumbered, since counting takes an entry for every integer up to the largest.
+_MOST_KEYS = 1 << 28
+
+
 @dataclass(frozen=True)
 class HoldOut:
     """The sizes to hold out. Each method returns `TRAIN`, `EVAL` or `TEST` for every row.
@@ -171,7 +176,10 @@ class HoldOut:
 def _numbered(keys: np.ndarray) -> np.ndarray:
     """["b", "a", "b"] -> [1, 0, 1]. Integers that NumPy can count by stay as they are."""
     keys = np.asarray(keys)
-    if keys.dtype.kind in "iu" and keys.min(initial=0) >= 0 and int(keys.max(initial=0)) < 1 << 28:
+    if (
+        keys.dtype.kind in "iu"
+        and 0 <= keys.min(initial=0) <= int(keys.max(initial=0)) < _MOST_KEYS
+    ):
         return keys
     return np.unique(keys, return_inverse=True)[1]
 

@@ -65,15 +65,6 @@ class UserChunk:
         """The error for this chunk, or for one of its fields."""
         return DataError(f"{self.where}{f', {quote(field)}' if field else ''}: {problem}")
 
-    def count(self, labelled: bool) -> int:
-        """The number of rows."""
-        return len(next(iter(self.fields(labelled).values())))
-
-    def ids_and_groups(self, labelled: bool) -> dict[str, pl.Series]:
-        """Whichever it has of `id` and `group`."""
-        fields = self.fields(labelled)
-        return {name: self.keys(name, fields[name]) for name in ("id", "group") if name in fields}
-
     def keys(self, name: str, rows: Any) -> pl.Series:
         """A field of ids, groups or class names as a column of its own: `read` may reuse arrays."""
         try:
@@ -86,6 +77,11 @@ class UserChunk:
         if column.has_nulls() and name != "id":
             raise self.error("a value is missing. Fill it in, or leave the example out.", name)
         return column
+
+
+def count_rows(fields: Mapping[str, Any]) -> int:
+    """The number of rows in what `UserChunk.fields` gave."""
+    return len(next(iter(fields.values())))
 
 
 def _with_gaps(ids: Any) -> Any:

@@ -26,6 +26,7 @@ from keras_datamodule.ledger import Ledger
 
 OWN = "learnt_from_train"  # The key of the hook's result, beside "layout" and "classes".
 
+_ROW_KEYS = ("id", "group")  # Taken from `read`, before the rows are split.
 _CLASS = "class"  # The column of `LoadedChunks.keys` that a hold-out is stratified by.
 
 
@@ -112,12 +113,13 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         sizes = [(n, v, len(v)) for n, v in state.get(OWN, {}).items() if type(v) in (dict, list)]
         for chunk, _ in loaded.spool or ():
             writer.write(self._encoded(chunk, state, job), job.part)
-        for name in (name for name, value, size in sizes if len(value) != size):
-            warnings.warn(
-                f"`encode_chunk` changed `learnt[{quote(name)}]`. That change may have seen "
-                "held-out rows, and may not be saved. Do all learning in `learn_from_train`.",
-                stacklevel=2,
-            )
+        for name, value, size in sizes:
+            if len(value) != size:
+                warnings.warn(
+                    f"`encode_chunk` changed `learnt[{quote(name)}]`. That change may have seen "
+                    "held-out rows, and may not be saved. Do all learning in `learn_from_train`.",
+                    stacklevel=2,
+                )
         classes = writer.finish(job.part)
         if (ids := loaded.column("id")) is not None:
             job.part.append_frame(IDS, ids)
@@ -154,18 +156,20 @@ class ArrayKind(Kind[LoadedChunks, Json]):
         if self.encode_chunk is None:
             return chunk
         labelled = job.split != "predict"
-        rows, given = chunk.count(labelled), chunk.fields(labelled)
+        given = chunk.fields(labelled)
+        rows = chunks.count_rows(given)  # Now, since the hook may shorten a list in place.
         try:
             content = self.encode_chunk(chunk.content, state.get(OWN, {}))
         except Exception as error:
             error.add_note(f"Raised by `encode_chunk` for {chunk.where}.")
             raise
         chunk = chunks.UserChunk(content, f"{chunk.where}, after `encode_chunk`")
-        if (kept := chunk.count(labelled)) != rows:
+        fields = chunk.fields(labelled)
+        if (kept := chunks.count_rows(fields)) != rows:
             problem = f"{rows:,} row(s) became {kept:,}. Add or leave out examples in `read`."
             raise chunk.error(problem)
-        for name, own in chunk.fields(labelled).items():
-            if name in ("id", "group") and not _are_same(own, given.get(name)):
+        for name in _ROW_KEYS:
+            if name in fields and not _are_same(fields[name], given.get(name)):
                 warnings.warn(
                     f"`encode_chunk` set or reordered {quote(name)}, but the one from `read` is "
                     "used. Set it in `read`, and keep the rows in their order.",
@@ -224,10 +228,10 @@ def _add(loaded: LoadedChunks, chunk: chunks.UserChunk, job: Job, is_final: bool
 
     It `is_final` if no `encode_chunk` will change it.
     """
-    labelled = job.split != "predict"
-    if not (rows := chunk.count(labelled)):
+    fields = chunk.fields(job.split != "predict")
+    if not (rows := chunks.count_rows(fields)):
         return 0
-    fields, keys = chunk.fields(labelled), chunk.ids_and_groups(labelled)
+    keys = {name: chunk.keys(name, fields[name]) for name in _ROW_KEYS if name in fields}
     if loaded.keys and keys.keys() != (before := set(loaded.keys[0].columns) - {_CLASS}):
         raise chunk.error(f"has {sorted(keys)}, but earlier chunks have {sorted(before)}.")
     if label := next((n for n, own in fields.items() if chunks.is_class_label(n, own)), None):
